@@ -1,0 +1,81 @@
+//! A certificate authority that vouches for any name, on demand.
+
+use std::fmt;
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+use crate::address::{WEB, WEB_V6};
+
+pub type TlsStream = StreamOwned<ServerConnection, TcpStream>;
+
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    hellos: Mutex<Vec<String>>,
+}
+
+impl Authority {
+    pub fn new() -> Arc<Self> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "OpenShell lab CA");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        Arc::new(Self { issuer, hellos: Mutex::default() })
+    }
+
+    pub fn pem(&self) -> String {
+        self.issuer.pem()
+    }
+
+    /// The SNI of every ClientHello so far; empty where there was none.
+    pub fn hellos(&self) -> Vec<String> {
+        self.hellos.lock().clone()
+    }
+
+    /// Starts TLS on a stream, as its server.
+    pub fn accept(self: &Arc<Self>, stream: TcpStream) -> TlsStream {
+        StreamOwned::new(ServerConnection::new(self.config(&[])).unwrap(), stream)
+    }
+
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, and the lab has no secrets")]
+    pub(super) fn config(self: &Arc<Self>, protocols: &[&str]) -> Arc<ServerConfig> {
+        let mut config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_cert_resolver(self.clone());
+        config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
+        Arc::new(config)
+    }
+}
+
+impl ResolvesServerCert for Authority {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        self.hellos.lock().push(hello.server_name().unwrap_or_default().into());
+        let names = hello.server_name().map_or(vec![WEB.into(), WEB_V6.into()], |name| vec![name.into()]);
+        let mut params = CertificateParams::new(names).ok()?;
+        params.use_authority_key_identifier_extension = true;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let key = KeyPair::generate().ok()?;
+        let certificate = params.signed_by(&key, &self.issuer).ok()?;
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        let signer = rustls::crypto::ring::sign::any_supported_type(&key).ok()?;
+        Some(Arc::new(CertifiedKey::new(vec![certificate.der().clone()], signer)))
+    }
+}
+
+impl fmt::Debug for Authority {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Authority")
+    }
+}

@@ -1,0 +1,33 @@
+//! The project's own tasks.
+
+mod bench;
+mod packages;
+mod shell;
+mod test;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install what the tests need, and run them all, as root
+    Test {
+        /// Run only the tests whose names contain one of these
+        filters: Vec<String>,
+    },
+    /// Measure start-up time and bulk rate, beside nginx
+    Bench {
+        /// Measure this openshell, not a fresh release build
+        #[arg(long)]
+        binary: Option<PathBuf>,
+    },
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Test { filters } => test::run(&filters),
+        Task::Bench { binary } => bench::run(binary),
+    }
+}
