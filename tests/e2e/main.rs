@@ -1,0 +1,55 @@
+//! End-to-end tests: the real binary and real clients, in the lab of tests/lab.
+//!
+//! `cargo xtask test [FILTER]` runs them. Plain `cargo test` runs only those that need no root.
+
+mod addresses;
+mod clients;
+mod gateway;
+mod guide;
+mod identity;
+mod logs;
+mod lookups;
+mod names;
+mod policy_files;
+mod ports;
+mod protocols;
+mod proxy;
+mod reloads;
+mod run;
+mod sockets;
+mod streams;
+mod users;
+
+use lab::{Install, Lab};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_openshell");
+
+/// A lab that is driven by root, and allows these.
+fn lab(allowed: &[&str]) -> Lab {
+    let lab = Lab::new(BINARY);
+    lab.allow(allowed);
+    lab
+}
+
+/// A lab that is driven by an ordinary user with sudo, and allows these.
+fn user_lab(allowed: &[&str]) -> Lab {
+    let lab = Lab::for_user(BINARY);
+    lab.allow(allowed);
+    lab
+}
+
+/// The binary and a scratch home, with no need for root.
+fn install() -> Install {
+    Install::new(BINARY)
+}
+
+/// A field of an event or a report, which must be a string.
+#[track_caller]
+fn text<'a>(object: &'a serde_json::Value, field: &str) -> &'a str {
+    object[field].as_str().unwrap_or_else(|| panic!("no text in {field:?} of {object}"))
+}
+
+/// How many decisions these events stand for.
+fn total(events: &[serde_json::Value]) -> u64 {
+    events.iter().map(|event| event["count"].as_u64().expect("a count")).sum()
+}

@@ -1,0 +1,172 @@
+//! What passes through is unchanged: its bytes, its timing and the way that it ends.
+
+use std::io::{self, Read, Write};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use lab::PATIENCE;
+use lab::internet::Response;
+use nix::sys::socket::{setsockopt, sockopt::Linger};
+
+use crate::lab;
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_client_that_shuts_its_sending_side_gets_the_whole_reply() {
+    let lab = lab(&["good.example.com:80, 9000"]);
+    lab.internet.route("/big", |_| Response::new(vec![b'x'; 3_000_000]));
+    lab.internet.tcp(9000, |mut stream| {
+        let mut all = Vec::new();
+        stream.read_to_end(&mut all)?;
+        stream.write_all(&all)
+    });
+    let script = r"
+        def exchange(port, data):
+            stream = connect('good.example.com', port)
+            stream.sendall(data)
+            stream.shutdown(socket.SHUT_WR)
+            return read_all(stream)
+        data = b'\0' + os.urandom(5_000_000)
+        assert exchange(9000, data) == data
+        reply = exchange(80, b'GET /big HTTP/1.1\r\nHost: good.example.com\r\n\r\n')
+        print(len(reply.partition(b'\r\n\r\n')[2]))";
+    assert_eq!(lab.python(script).ok(), "3000000");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_reset_upstream_reaches_the_client_as_a_reset() {
+    let lab = lab(&["good.example.com:9000"]);
+    lab.internet.tcp(9000, |mut stream| {
+        let mut size = [0; 4];
+        stream.read_exact(&mut size)?;
+        stream.write_all(&vec![0; u32::from_be_bytes(size) as usize])?;
+        Ok(setsockopt(&stream, Linger, &libc::linger { l_onoff: 1, l_linger: 0 })?)
+    });
+    let script = "
+        for size in [0, 10, 4_000_000]:
+            stream = connect('good.example.com', 9000)
+            stream.sendall(struct.pack('!I', size))
+            print(attempt(lambda: len(read_all(stream))))";
+    assert_eq!(lab.python(script).ok(), ["ECONNRESET"; 3].join("\n"));
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_closed_port_upstream_is_an_error_and_not_an_empty_reply() {
+    let lab = lab(&["good.example.com:9000"]);
+    lab.python("refused(lambda: read_all(connect('good.example.com', 9000)))").ok();
+    assert_eq!(lab.internet.contacts()[0].port, 9000);
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn each_chunk_of_an_event_stream_is_passed_on_at_once() {
+    let lab = lab(&["good.example.com:80, 443"]);
+    let (release, released) = mpsc::channel::<String>();
+    let released = Arc::new(Mutex::new(released));
+    lab.internet.route("/events", move |_| {
+        let released = released.clone();
+        let events = Response::stream(move |body| {
+            for _ in 0..3 {
+                body.send(released.lock().unwrap().recv_timeout(PATIENCE).map_err(io::Error::other)?)?;
+            }
+            Ok(())
+        });
+        events.header("content-type", "text/event-stream")
+    });
+    for scheme in ["https", "http"] {
+        let mut curl = lab.run(&format!("curl -sSN {scheme}://good.example.com/events")).spawn();
+        // The server has no next event until the client has shown this one.
+        for number in 0..3 {
+            release.send(format!("data: {number}\n\n")).unwrap();
+            curl.expect(&format!("data: {number}\n\n"));
+        }
+        curl.wait().ok();
+    }
+}
+
+/// An hour is too long for a test. This outlasts the time that a client gets for its first bytes.
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_silent_websocket_stays_open() {
+    let lab = lab(&["good.example.com:7, 80, 443"]);
+    let script = r"
+        name = 'good.example.com'
+        sockets = [connect(name, 80), tls(connect(name, 443), name)]
+        for stream in sockets:
+            stream.sendall(b'GET / HTTP/1.1\r\nHost: good.example.com\r\nConnection: Upgrade\r\n'
+                           b'Upgrade: websocket\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n')
+            assert read_head(stream)[0] == 101
+        unused = connect(name, 7)
+        input('open\n')
+        for stream in sockets:
+            stream.sendall(b'\x81\x82\0\0\0\0hi')
+            assert read_until(stream, b'hi') == b'\x81\x02hi'
+        print(echo(unused))";
+    let mut client = lab.python(script).spawn();
+    client.expect("open\n");
+    std::thread::sleep(Duration::from_secs(16));
+    assert_eq!(client.ask(""), "ping");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn grpc_keeps_http2_and_its_trailers() {
+    let lab = lab(&["good.example.com"]);
+    lab.internet.route("/lab.Echo/Say", |request| {
+        let message = request.body.clone();
+        let reply =
+            Response::stream(|body| body.send(message).and_then(|()| body.trailer("grpc-status", "0")));
+        reply.header("content-type", "application/grpc")
+    });
+    let call = "curl -sS -D - -H te:trailers -d message https://good.example.com/lab.Echo/Say";
+    lab.run(call).exits(0).says("HTTP/2 200").says("message").says("grpc-status: 0");
+    assert!(lab.internet.requests()[0].http2);
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_16_kib_client_hello_is_read_however_it_is_split() {
+    let lab = lab(&["good.example.com"]);
+    lab.write("big_hello.py", include_str!("fixtures/big_hello.py"));
+    let script = "
+        from big_hello import fetch
+        splits = [(16384, []), (16384, range(1, 12)), (16384, range(150, 16000, 1400)), (100, [3, 107, 9000])]
+        for record_size, cuts in splits:
+            print(fetch('good.example.com', record_size, cuts))
+            refused(lambda: fetch('bad.example.com', record_size, cuts))";
+    assert_eq!(lab.python(script).ok(), ["200"; 4].join("\n"));
+    assert_eq!(lab.denied("bad.example.com", 443)["protocol"], "tls");
+    lab.internet.assert_never_saw("bad.example.com");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn paths_reach_the_server_byte_for_byte() {
+    let lab = lab(&["good.example.com:80, 443"]);
+    let targets = ["/@scope%2fname", "/a/../b//c/%2e%2E/", "/%7Euser;v=1?q=a+b%20c&&x=%2F", "/?"];
+    for scheme in ["http", "https"] {
+        let urls = targets.map(|target| format!("{scheme}://good.example.com{target}"));
+        lab.run(&format!("curl -fsS --path-as-is {}", urls.join(" "))).ok();
+    }
+    let seen: Vec<_> = lab.internet.requests().into_iter().map(|request| request.target).collect();
+    assert_eq!(seen, [targets, targets].concat());
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_plain_http_upload_arrives_whole_with_its_headers() {
+    let lab = lab(&["good.example.com:80"]);
+    let upload: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(2_000_000).collect();
+    lab.write("upload", &upload);
+    for framing in ["", "-H Transfer-Encoding:chunked"] {
+        lab.run(&format!(
+            "curl -fsS {framing} -H X-Note:kept --data-binary @upload http://good.example.com/"
+        ))
+        .ok();
+        let request = lab.internet.requests().pop().unwrap();
+        assert!(request.body == upload, "{} bytes arrived", request.body.len());
+        assert_eq!(request.header("x-note"), Some("kept"));
+    }
+}
