@@ -68,6 +68,7 @@ fn start_nginx(lab: &Lab) -> Process {
     let (work, web) = (lab.work.display(), address::WEB);
     let config = format!(
         "load_module {NGINX_STREAM};
+         user nobody nobody;
          daemon off;
          worker_processes auto;
          pid {work}/nginx.pid;
