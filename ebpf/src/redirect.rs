@@ -1,0 +1,113 @@
+//! Sends TCP and DNS to the listeners, and hides from the program that it did.
+
+use aya_ebpf::{
+    bindings::{BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB, BPF_SOCK_OPS_TCP_CONNECT_CB},
+    helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid},
+    macros::{cgroup_sock_addr, sock_ops},
+    programs::{SockAddrContext, SockOpsContext},
+};
+
+use crate::{
+    HOST_PORTS, ORIGINS, PASS, REFUSE,
+    abi::{Address, LISTENER_PORT, LISTENER_V4, LISTENER_V6, OWN_ADDRESSES, Source, TCP, UDP, mapped},
+    is_listener, is_v4, kernel, same,
+};
+
+macro_rules! hooks {
+    ($($name:ident => $handler:ident::<$v6:literal>,)*) => {$(
+        #[cgroup_sock_addr($name)]
+        fn $name(ctx: SockAddrContext) -> i32 {
+            $handler::<$v6>(&ctx)
+        }
+    )*};
+}
+
+hooks! {
+    connect4 => redirect::<false>,
+    connect6 => redirect::<true>,
+    sendmsg4 => redirect::<false>,
+    sendmsg6 => redirect::<true>,
+    recvmsg4 => restore::<false>,
+    recvmsg6 => restore::<true>,
+    getpeername4 => restore::<false>,
+    getpeername6 => restore::<true>,
+}
+
+/// Files a redirected connection's origin under its source address, just before the listener can accept it.
+#[sock_ops]
+fn handshake(ctx: SockOpsContext) -> u32 {
+    let op = ctx.op();
+    if (op == BPF_SOCK_OPS_TCP_CONNECT_CB || op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
+        && let Some(origin) = kernel::origin_of_connection(&ctx)
+    {
+        if op == BPF_SOCK_OPS_TCP_CONNECT_CB {
+            // A pacing algorithm such as BBR halves the rate of this hop, which never leaves the machine.
+            kernel::use_reno(&ctx);
+        } else {
+            let source =
+                Source { address: kernel::local_address(&ctx), port: ctx.local_port() as u16, protocol: TCP };
+            // Without an entry the gateway resets the connection.
+            let _ = ORIGINS.insert(source, &*origin, 0);
+        }
+    }
+    1
+}
+
+#[inline(always)]
+fn redirect<const V6: bool>(ctx: &SockAddrContext) -> i32 {
+    let (address, port) = kernel::endpoint::<V6>(ctx);
+    let protocol = kernel::protocol(ctx);
+    if is_listener(address, port) {
+        return REFUSE;
+    }
+    let dns = port == 53 && (protocol == TCP || protocol == UDP);
+    if !dns && is_own(address) && !(protocol == TCP && is_host_port(address, port)) {
+        return PASS;
+    }
+    let Some(origin) = kernel::origin_of_call(ctx, true) else { return REFUSE };
+    origin.pid = (bpf_get_current_pid_tgid() >> 32) as u32;
+    origin.comm = bpf_get_current_comm().unwrap_or([0; 16]);
+    // Other datagrams go on to the filter, which drops them. A `connect` that sends nothing is harmless.
+    if dns || protocol == TCP {
+        (origin.address, origin.port, origin.protocol) = (address, port, protocol);
+        kernel::set_endpoint::<V6>(
+            ctx,
+            if is_v4(address) { LISTENER_V4 } else { LISTENER_V6 },
+            LISTENER_PORT,
+        );
+    }
+    PASS
+}
+
+#[inline(always)]
+fn restore<const V6: bool>(ctx: &SockAddrContext) -> i32 {
+    let (address, port) = kernel::endpoint::<V6>(ctx);
+    if is_listener(address, port)
+        && let Some(origin) = kernel::origin_of_call(ctx, false)
+    {
+        kernel::set_endpoint::<V6>(ctx, origin.address, origin.port);
+    }
+    PASS
+}
+
+#[inline(always)]
+fn is_own(address: Address) -> bool {
+    is_localhost(address)
+        || (is_v4(address) && address[3].to_ne_bytes()[0] == 127)
+        || (0..OWN_ADDRESSES).any(|index| same(address, kernel::own_address(index)))
+}
+
+/// The kernel reads an unspecified destination as loopback.
+#[inline(always)]
+fn is_localhost(address: Address) -> bool {
+    same(address, mapped(u32::from_ne_bytes([127, 0, 0, 1])))
+        || same(address, mapped(0))
+        || same(address, LISTENER_V6)
+        || same(address, [0; 4])
+}
+
+#[inline(always)]
+fn is_host_port(address: Address, port: u16) -> bool {
+    is_localhost(address)
+        && HOST_PORTS.get(0).is_some_and(|bits| bits[usize::from(port / 8)] & 1 << (port % 8) != 0)
+}

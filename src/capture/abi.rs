@@ -1,0 +1,52 @@
+//! What the kernel programs and the gateway share. `ebpf/` compiles this file too.
+//!
+//! No type here has padding, and every bit pattern is valid.
+
+/// An IPv6 address in network order. IPv4 is written `::ffff:a.b.c.d`.
+pub type Address = [u32; 4];
+
+/// The port of the listeners inside a run. IANA leaves it unassigned.
+pub const LISTENER_PORT: u16 = 4;
+pub const LISTENER_V4: Address = mapped(u32::from_ne_bytes([127, 79, 83, 1]));
+pub const LISTENER_V6: Address = [0, 0, 0, 1u32.to_be()];
+
+pub const TCP: u16 = 6;
+pub const UDP: u16 = 17;
+
+/// How many of its own addresses a network namespace may have, besides loopback.
+pub const OWN_ADDRESSES: usize = 8;
+
+/// One bit for each port of the host's loopback that the policy opens.
+pub type PortBits = [u8; 8192];
+
+/// Fixed when the programs are loaded.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Settings {
+    /// Connections to these stay inside the namespace.
+    pub own: [Address; OWN_ADDRESSES],
+}
+
+/// The source of a redirected socket, as the listener sees it.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Source {
+    pub address: Address,
+    pub port: u16,
+    pub protocol: u16,
+}
+
+/// Where a socket was headed, and who sent it there.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Origin {
+    pub address: Address,
+    pub port: u16,
+    pub protocol: u16,
+    pub pid: u32,
+    pub comm: [u8; 16],
+}
+
+pub const fn mapped(v4: u32) -> Address {
+    [0, 0, 0xffffu32.to_be(), v4]
+}

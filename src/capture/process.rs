@@ -1,0 +1,214 @@
+//! From the pid that the kernel reported to the program behind it.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::os::{channel::Channel, text::clipped};
+
+/// Labels for the log. No decision rests on them.
+#[derive(Debug, Default, Serialize)]
+pub struct Process {
+    pub pid: u32,
+    pub exe: String,
+    pub trigger: String,
+    pub command: Arc<str>,
+}
+
+#[derive(Default)]
+pub struct Identifier {
+    /// The run's cgroup, as `/proc/PID/cgroup` names it.
+    cgroup: String,
+    /// Our own process 1 in the run, which is nobody's ancestor for `process` rules.
+    init: u32,
+    /// The kernel reports the machine's own pids, which mean nothing inside a container.
+    pids_are_ours: bool,
+    keeper: Option<Mutex<Channel>>,
+    recent: Mutex<HashMap<(u32, [u8; 16]), Labelled>>,
+}
+
+type Labelled = (Arc<Process>, Instant);
+
+const FRESH: Duration = Duration::from_secs(2);
+const INTERPRETERS: [&str; 13] =
+    ["node", "nodejs", "bun", "deno", "python", "ruby", "perl", "php", "java", "sh", "bash", "dash", "zsh"];
+
+impl Identifier {
+    pub fn new(cgroup: &str, init: u32, keeper: Channel) -> Self {
+        let _ = keeper.0.set_read_timeout(Some(Duration::from_millis(500)));
+        let (cgroup, keeper) = (cgroup.into(), Some(Mutex::new(keeper)));
+        Self { cgroup, init, pids_are_ours: Self::sees_real_pids(), keeper, recent: Mutex::default() }
+    }
+
+    pub fn sees_real_pids() -> bool {
+        const PROC_PID_INIT_INO: u64 = 0xEFFF_FFFC;
+        fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == PROC_PID_INIT_INO)
+    }
+
+    /// Whether the text of a `/proc/PID/cgroup` puts the process in `cgroup` or beneath it.
+    pub fn is_member(text: &str, cgroup: &str) -> bool {
+        text.lines()
+            .filter_map(|line| line.strip_prefix("0::"))
+            .any(|path| Path::new(path).starts_with(cgroup))
+    }
+
+    /// `comm` stands in when the process has gone.
+    pub fn label(&self, pid: u32, comm: [u8; 16]) -> Arc<Process> {
+        let now = Instant::now();
+        if let Some((process, _)) = self.recent.lock().get(&(pid, comm)).filter(|(_, at)| now - *at < FRESH) {
+            return process.clone();
+        }
+        let mut process = if self.pids_are_ours && pid != 0 {
+            self.describe(pid)
+        } else {
+            Process { pid, ..Process::default() }
+        };
+        if process.trigger.is_empty() {
+            let name = clipped(comm.split(|byte| *byte == 0).next().unwrap_or_default(), 16);
+            process.trigger = if name.is_empty() { "unknown".into() } else { name };
+        }
+        let (process, mut recent) = (Arc::new(process), self.recent.lock());
+        if recent.len() >= 512 {
+            recent.clear();
+        }
+        recent.insert((pid, comm), (process.clone(), now));
+        process
+    }
+
+    pub fn describe(&self, pid: u32) -> Process {
+        let words = arguments(pid);
+        let exe =
+            self.exe(pid).map(|exe| clipped(exe.as_os_str().as_encoded_bytes(), 512)).unwrap_or_default();
+        let of_ancestor = || self.ancestors(pid).take(4).find_map(|ancestor| skill(&arguments(ancestor), ""));
+        let trigger = skill(&words, &exe)
+            .or_else(of_ancestor)
+            .unwrap_or_else(|| name(&words).chars().take(64).collect());
+        let without_query = |word: &'_ String| {
+            word.split_once('?')
+                .filter(|_| word.contains("://"))
+                .map_or(word.clone(), |(url, _)| format!("{url}?…"))
+        };
+        let command =
+            clipped(words.iter().map(without_query).collect::<Vec<_>>().join(" ").as_bytes(), 400).into();
+        Process { pid, exe, trigger, command }
+    }
+
+    /// The executables of the process and of those that started it, read now. `None` if its own is unknown.
+    pub fn chain(&self, pid: u32) -> Option<Vec<PathBuf>> {
+        let own = (self.pids_are_ours && self.contains(pid)).then(|| self.exe(pid))??;
+        let ancestors = self.ancestors(pid).take_while(|ancestor| self.contains(*ancestor));
+        Some([own].into_iter().chain(ancestors.filter_map(|ancestor| self.exe(ancestor))).collect())
+    }
+
+    /// Whether this is one of the processes through which OpenShell starts commands.
+    pub fn is_ours(&self, pid: u32) -> bool {
+        pid == self.init || (parent(pid) == Some(self.init) && arguments(pid) == arguments(self.init))
+    }
+
+    fn ancestors(&self, pid: u32) -> impl Iterator<Item = u32> {
+        std::iter::successors(parent(pid), |pid| parent(*pid))
+            .take_while(|pid| *pid > 1 && *pid != self.init)
+            .take(64)
+    }
+
+    fn contains(&self, pid: u32) -> bool {
+        fs::read_to_string(format!("/proc/{pid}/cgroup"))
+            .is_ok_and(|text| Self::is_member(&text, &self.cgroup))
+    }
+
+    fn exe(&self, pid: u32) -> Option<PathBuf> {
+        match fs::read_link(format!("/proc/{pid}/exe")) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let keeper = self.keeper.as_ref()?.lock();
+                keeper.send(&pid, &[]).ok()?;
+                // An earlier question's answer may still be on its way.
+                let mut answers = std::iter::from_fn(|| keeper.receive::<(u32, Option<PathBuf>)>().ok());
+                answers.find(|((answered, _), _)| *answered == pid)?.0.1
+            }
+            exe => exe.ok(),
+        }
+    }
+}
+
+/// The start of a file under /proc/PID, in one read.
+fn read_start(pid: u32, file: &str) -> String {
+    let mut bytes = [0; 2048];
+    let length =
+        File::open(format!("/proc/{pid}/{file}")).and_then(|mut file| file.read(&mut bytes)).unwrap_or(0);
+    String::from_utf8_lossy(&bytes[..length]).into_owned()
+}
+
+fn parent(pid: u32) -> Option<u32> {
+    read_start(pid, "stat").rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+}
+
+fn arguments(pid: u32) -> Vec<String> {
+    read_start(pid, "cmdline").split('\0').filter(|word| !word.is_empty()).map(String::from).collect()
+}
+
+fn base(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The script or module that an interpreter was given.
+fn script(words: &[String]) -> Option<&str> {
+    let (program, mut rest) = (base(words.first()?), words.iter().skip(1).map(String::as_str));
+    INTERPRETERS
+        .contains(&program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+        .then_some(())?;
+    loop {
+        match rest.next()? {
+            "-c" | "-e" | "-p" | "-lc" | "-ec" | "--eval" | "-" => return None,
+            "-r" | "--require" | "--import" | "-cp" | "-classpath" | "-W" | "-X" => drop(rest.next()),
+            word if word.starts_with('-') || word == "run" => {}
+            word => return Some(word),
+        }
+    }
+}
+
+fn name(words: &[String]) -> &str {
+    script(words)
+        .or(words.first().map(String::as_str))
+        .map_or("", |word| base(word).trim_start_matches('-').trim())
+}
+
+fn skill(words: &[String], exe: &str) -> Option<String> {
+    [script(words), words.first().map(String::as_str), Some(exe)].into_iter().flatten().find_map(|path| {
+        let parts: Vec<_> = path.split('/').collect();
+        parts
+            .windows(3)
+            .rfind(|parts| parts[0] == "skills")
+            .map(|parts| format!("{}-skill", clipped(parts[1].as_bytes(), 58)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trigger_is_what_a_person_calls_the_program() {
+        for (line, expected) in [
+            ("/usr/bin/curl https://a.example/skills/x/y", "curl"),
+            ("openclaw-gateway", "openclaw-gateway"),
+            ("python3.11 -u /srv/fetch.py", "fetch.py"),
+            ("python3 -m pip install", "pip"),
+            ("node -e fetch()", "node"),
+            ("-bash", "bash"),
+            ("bash /home/a/skills/himalaya/run.sh", "himalaya-skill"),
+            ("skills/mail/bin/send", "mail-skill"),
+        ] {
+            let words: Vec<_> = line.split(' ').map(String::from).collect();
+            assert_eq!(skill(&words, "").unwrap_or(name(&words).into()), expected);
+        }
+    }
+}
