@@ -1,0 +1,116 @@
+//! Where everything is kept.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::os::{paths::write_whole, text::random_hex};
+
+#[derive(Debug, Clone)]
+pub struct Home {
+    pub root: PathBuf,
+}
+
+impl Home {
+    /// `$OPENSHELL_HOME`, else `~/.openShell`.
+    pub fn locate() -> Result<Self> {
+        let root = match std::env::var_os("OPENSHELL_HOME").filter(|root| !root.is_empty()) {
+            Some(root) => root.into(),
+            None => {
+                std::env::home_dir().context("neither OPENSHELL_HOME nor HOME is set")?.join(".openShell")
+            }
+        };
+        Ok(Self { root: std::path::absolute(root)? })
+    }
+
+    /// Whose it is, or will be.
+    pub fn owner(&self) -> u32 {
+        self.root
+            .ancestors()
+            .find_map(|folder| fs::metadata(folder).ok())
+            .map_or(0, |metadata| metadata.uid())
+    }
+
+    /// Makes the folders that are missing.
+    pub fn create(&self) -> Result<()> {
+        for folder in [self.policies(), self.logs(), self.runs()] {
+            Self::make_private(&folder).with_context(|| format!("creating {}", folder.display()))?;
+        }
+        let state = fs::metadata(self.state(""))?;
+        let ours = state.uid() == nix::unistd::geteuid().as_raw() && state.mode() & 0o022 == 0;
+        ensure!(
+            ours,
+            "{} holds keys, so it must belong to you, and be writable by you alone",
+            self.state("").display()
+        );
+        Ok(())
+    }
+
+    pub fn make_private(folder: &Path) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)
+    }
+
+    pub fn policies(&self) -> PathBuf {
+        self.root.join("policies")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.root.join("logs")
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.root.join("config.yaml")
+    }
+
+    pub fn state(&self, name: &str) -> PathBuf {
+        self.root.join("state").join(name)
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.state("gateway.sock")
+    }
+
+    pub fn runs(&self) -> PathBuf {
+        self.state("runs")
+    }
+
+    /// A file that lasts as long as a run.
+    pub fn run_file(&self, run: &str, extension: &str) -> PathBuf {
+        self.runs().join(format!("{run}.{extension}"))
+    }
+
+    /// The file behind a lock, not yet locked.
+    pub fn lock_file(&self, name: &str) -> io::Result<File> {
+        File::options().create(true).append(true).mode(0o600).open(self.state(&format!("{name}.lock")))
+    }
+
+    /// Waits for a lock, which lasts until the file is dropped.
+    pub fn lock(&self, name: &str) -> io::Result<File> {
+        self.lock_file(name).and_then(|file| file.lock().map(|()| file))
+    }
+
+    /// A private file's text. On first use it is written with what `make` returns.
+    pub fn keep(&self, name: &str, make: impl FnOnce() -> Result<String>) -> Result<String> {
+        let path = self.state(name);
+        if !path.exists() {
+            let _lock = self.lock("keys")?;
+            if !path.exists() {
+                Self::make_private(path.parent().unwrap_or(&self.root))?;
+                write_whole(&path, make()?.as_bytes(), 0o600)
+                    .with_context(|| format!("writing {}", path.display()))?;
+            }
+        }
+        let text = fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))?;
+        ensure!(!text.trim().is_empty(), "{} is empty; remove it to get a new one", path.display());
+        Ok(text.trim().to_owned())
+    }
+
+    pub fn token(&self, name: &str) -> Result<String> {
+        self.keep(name, || Ok(random_hex(24)))
+    }
+}

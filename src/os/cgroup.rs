@@ -1,0 +1,67 @@
+//! Finding cgroups, in the unified layout or the hybrid one.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+/// A process's place in one hierarchy.
+#[derive(Debug, Clone)]
+pub struct Place {
+    /// As `/proc/PID/cgroup` names it.
+    pub name: PathBuf,
+    pub folder: PathBuf,
+}
+
+impl Place {
+    /// In the cgroup2 hierarchy, or in that of a version 1 `controller`.
+    pub fn of(pid: i32, controller: Option<&str>) -> Result<Self> {
+        let has = |list: &str| controller.is_some_and(|wanted| list.split(',').any(|name| name == wanted));
+        let places = fs::read_to_string(format!("/proc/{pid}/cgroup"))
+            .with_context(|| format!("reading the cgroup of process {pid}"))?;
+        let name = places.lines().find_map(|line| {
+            let (controllers, name) = line.split_once(':')?.1.split_once(':')?;
+            (has(controllers) || (controller.is_none() && controllers.is_empty())).then(|| Path::new(name))
+        });
+        let mounts = fs::read_to_string("/proc/self/mountinfo")?;
+        let place = mounts.lines().rev().find_map(|line| {
+            let (mount, kind) = line.split_once(" - ")?;
+            let (mount, kind): (Vec<_>, Vec<_>) = (mount.split(' ').collect(), kind.split(' ').collect());
+            let fits = if controller.is_some() {
+                kind[0] == "cgroup" && has(kind.last()?)
+            } else {
+                kind[0] == "cgroup2"
+            };
+            let folder =
+                super::paths::rebase(name.filter(|_| fits)?, mount.get(3)?.as_ref(), mount.get(4)?.as_ref())?;
+            folder.exists().then_some(Self { name: name?.into(), folder })
+        });
+        place.with_context(|| {
+            format!("no {} file system is mounted that holds process {pid}", controller.unwrap_or("cgroup2"))
+        })
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self { name: self.name.join(name), folder: self.folder.join(name) }
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        Some(Self { name: self.name.parent()?.into(), folder: self.folder.parent()?.into() })
+    }
+}
+
+/// The processes in a cgroup and beneath it.
+pub fn members(folder: &Path) -> io::Result<Vec<u32>> {
+    let mut pids: Vec<u32> = fs::read_to_string(folder.join("cgroup.procs"))?
+        .lines()
+        .filter_map(|line| line.parse().ok())
+        .collect();
+    for entry in
+        fs::read_dir(folder)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+    {
+        pids.extend(members(&entry.path())?);
+    }
+    Ok(pids)
+}

@@ -1,0 +1,28 @@
+//! Small wrappers around the operating system.
+
+pub mod cgroup;
+pub mod channel;
+pub mod paths;
+pub mod privilege;
+pub mod raw;
+pub mod text;
+
+/// Lets this process open as many files as its hard limit allows, and returns that.
+pub fn raise_file_limit() -> u64 {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    if raised.is_ok() { limit.maximum } else { limit.current }.unwrap_or(u64::MAX)
+}
+
+/// Waits until one of the descriptors can be read or has been closed, and says which. `None` never is.
+pub fn wait_readable<const N: usize>(
+    descriptors: [Option<std::os::fd::BorrowedFd>; N],
+) -> std::io::Result<[bool; N]> {
+    use rustix::event::{PollFd, PollFlags, poll};
+    let mut polled: Vec<_> =
+        descriptors.iter().flatten().map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();
+    rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
+    let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
+    Ok(descriptors.map(|fd| fd.is_some() && ready.next() == Some(true)))
+}

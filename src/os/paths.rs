@@ -1,0 +1,105 @@
+//! Resolving paths, and writing files whole.
+
+use std::{
+    fs::{self, OpenOptions},
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Component, Path, PathBuf},
+};
+
+/// Where a path leads, whether or not its end exists.
+#[derive(Debug, Clone, Default)]
+pub struct Trail {
+    pub end: PathBuf,
+    /// Every symbolic link on the way, each by its own resolved path.
+    pub links: Vec<PathBuf>,
+}
+
+impl Trail {
+    /// Follows an absolute path. A loop of links ends the walk at the link.
+    pub fn follow(path: &Path) -> Self {
+        Self::follow_by(path, &|path| fs::read_link(path).ok())
+    }
+
+    /// The same, in a tree where `read_link` tells what is a link.
+    pub fn follow_by(path: &Path, read_link: &dyn Fn(&Path) -> Option<PathBuf>) -> Self {
+        let mut trail = Self { end: "/".into(), links: Vec::new() };
+        trail.walk(path, read_link);
+        trail
+    }
+
+    fn walk(&mut self, path: &Path, read_link: &dyn Fn(&Path) -> Option<PathBuf>) {
+        for component in path.components() {
+            step(&mut self.end, component);
+            if matches!(component, Component::Normal(_))
+                && self.links.len() < 40
+                && let Some(target) = read_link(&self.end)
+            {
+                self.links.push(self.end.clone());
+                self.end.pop();
+                self.walk(&target, read_link);
+            }
+        }
+    }
+}
+
+/// Removes `.` and `..` without looking at the disk.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    path.components().for_each(|component| step(&mut tidy, component));
+    tidy
+}
+
+/// `to` joined with what follows `from` in `path`, if `path` is at or beneath `from`.
+pub fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+    Some(to.components().chain(path.strip_prefix(from).ok()?.components()).collect())
+}
+
+/// Reads a file that someone else may have made huge, or swapped for a pipe.
+pub fn read_small(path: &Path, limit: u64) -> io::Result<String> {
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() || metadata.len() > limit {
+        return Err(io::Error::other(format!("it is not a regular file of at most {limit} bytes")));
+    }
+    io::read_to_string(io::Read::take(file, limit))
+}
+
+/// Replaces a file in one step, through any symbolic link. A new file gets `mode`.
+pub fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let path = Trail::follow(&std::path::absolute(path)?).end;
+    let temporary = path.with_file_name(format!(".{}.tmp", super::text::random_hex(6)));
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&temporary)?;
+    let written = file
+        .write_all(bytes)
+        .and_then(|()| fs::metadata(&path).map_or(Ok(()), |old| file.set_permissions(old.permissions())))
+        .and_then(|()| file.sync_data());
+    drop(file);
+    written.and_then(|()| fs::rename(&temporary, &path)).inspect_err(|_| drop(fs::remove_file(&temporary)))
+}
+
+fn step(path: &mut PathBuf, component: Component) {
+    match component {
+        Component::CurDir => {}
+        Component::ParentDir if path.file_name().is_some() => drop(path.pop()),
+        Component::ParentDir if path.has_root() => {}
+        other => path.push(other),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trail_goes_through_links_to_a_missing_end() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        fs::create_dir_all(root.join("real/deep")).unwrap();
+        std::os::unix::fs::symlink("real/deep", root.join("link")).unwrap();
+        std::os::unix::fs::symlink("loop", root.join("loop")).unwrap();
+        let trail = Trail::follow(&root.join("link/../missing/x"));
+        assert_eq!((trail.end, trail.links), (root.join("real/missing/x"), vec![root.join("link")]));
+        assert_eq!(Trail::follow(&root.join("loop")).end, root.join("loop"));
+    }
+}

@@ -1,0 +1,86 @@
+//! Giving up privileges. Call these while the process has one thread.
+
+use std::{ffi::CString, io, path::PathBuf};
+
+use anyhow::Context;
+use nix::unistd::{self, Gid, Uid, User};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Account {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub home: PathBuf,
+}
+
+impl Account {
+    pub fn current() -> anyhow::Result<Self> {
+        let uid = unistd::geteuid();
+        Ok(Self {
+            name: User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name),
+            uid: uid.as_raw(),
+            gid: unistd::getegid().as_raw(),
+            groups: unistd::getgroups()?.iter().map(|gid| gid.as_raw()).collect(),
+            home: std::env::home_dir()
+                .filter(|home| home.is_absolute())
+                .context("HOME must be a full path")?,
+        })
+    }
+
+    /// By name or number.
+    pub fn named(name: &str) -> anyhow::Result<Self> {
+        let user =
+            name.parse().map_or_else(|_| User::from_name(name), |uid| User::from_uid(Uid::from_raw(uid)))?;
+        let user = user.with_context(|| format!("there is no user {name:?}"))?;
+        let groups = unistd::getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
+        let groups = groups.iter().map(|gid| gid.as_raw()).collect();
+        Ok(Self { name: user.name, uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups, home: user.dir })
+    }
+
+    /// For good.
+    pub fn assume(&self) -> io::Result<()> {
+        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
+        self.set_groups()?;
+        unistd::setresgid(gid, gid, gid)?;
+        Ok(unistd::setresuid(uid, uid, uid)?)
+    }
+
+    /// Has root open and create files as this account until `stop_acting`. It can still mount.
+    pub fn act(&self) -> io::Result<()> {
+        self.set_groups()?;
+        unistd::setfsgid(Gid::from_raw(self.gid));
+        unistd::setfsuid(Uid::from_raw(self.uid));
+        Ok(())
+    }
+
+    fn set_groups(&self) -> nix::Result<()> {
+        unistd::setgroups(&self.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())
+    }
+}
+
+pub fn stop_acting() {
+    unistd::setfsuid(Uid::from_raw(0));
+}
+
+pub fn is_root() -> bool {
+    unistd::geteuid().is_root()
+}
+
+/// Becomes `account`, if given, and leaves this process and all that it starts with no capability.
+pub fn drop_all(account: Option<&Account>) -> io::Result<()> {
+    if thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
+        for bit in 0..64 {
+            match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+                Err(rustix::io::Errno::INVAL) => break,
+                result => result?,
+            }
+        }
+    }
+    account.map_or(Ok(()), Account::assume)?;
+    let none = CapabilitySet::empty();
+    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    Ok(thread::set_no_new_privs(true)?)
+}

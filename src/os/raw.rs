@@ -1,0 +1,131 @@
+//! The system calls that no library here wraps safely. With `capture::pod`, this is all of the crate's `unsafe`.
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::c_long,
+    fs::File,
+    io, mem,
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    ptr,
+};
+
+use nix::sys::signal::{SigHandler, Signal};
+use tokio::io::{Interest, unix::AsyncFd};
+
+/// Whether any process has the file open for writing. Only its owner can ask; for others this is false.
+pub fn is_open_for_writing(file: &File) -> bool {
+    const F_SETSIG: i32 = 10;
+    // SAFETY: both commands take an integer. The lease ends when the file is closed. A writer that
+    // comes meanwhile waits, and we get SIGURG, which does nothing, in place of SIGIO, which would end us.
+    let leased = unsafe {
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
+        libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK)
+    };
+    // Network file systems refuse every lease in the same words, unless their server has delegated the file.
+    let remote = || {
+        rustix::fs::fstatfs(file)
+            .is_ok_and(|fs| [0x6969, 0xff53_4d42, 0xfe53_4d42].contains(&(fs.f_type as u32)))
+    };
+    leased != 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock && !remote()
+}
+
+/// Runs `child` in a new process, which exits with what it returns. Call it only while there is one thread.
+pub fn fork(child: impl FnOnce() -> i32) -> io::Result<i32> {
+    // SAFETY: with one thread, no lock is held that the child would inherit.
+    match check(unsafe { libc::fork() }.into())? {
+        0 => exit_now(child()),
+        pid => Ok(pid as i32),
+    }
+}
+
+/// Like `fork`, into new namespaces and a cgroup. Returns the child's pid and a pidfd.
+pub fn fork_into(
+    namespaces: i32,
+    cgroup: BorrowedFd,
+    child: impl FnOnce() -> i32,
+) -> io::Result<(i32, OwnedFd)> {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    let mut pidfd: i32 = -1;
+    // The fields of `struct clone_args`: flags, pidfd, two thread ids, exit signal, five unused, cgroup.
+    let flags = u64::from((namespaces | libc::CLONE_PIDFD) as u32) | CLONE_INTO_CGROUP;
+    let mut args = [0u64; 11];
+    (args[0], args[1], args[4], args[10]) =
+        (flags, (&raw mut pidfd) as u64, libc::SIGCHLD as u64, cgroup.as_raw_fd() as u64);
+    // SAFETY: without CLONE_VM this is a fork, made with one thread, and `args` outlives the call.
+    match check(unsafe { libc::syscall(libc::SYS_clone3, args.as_ptr(), mem::size_of_val(&args)) })? {
+        0 => exit_now(child()),
+        // SAFETY: the kernel has just made this descriptor for us.
+        pid => Ok((pid as i32, unsafe { OwnedFd::from_raw_fd(pidfd) })),
+    }
+}
+
+/// Ends a forked process without running the destructors of what it shares with its parent.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Closes every descriptor above standard error but `keep`. For a process that has just started or forked,
+/// and will never use or drop what owns them.
+pub fn close_others(keep: &[BorrowedFd]) {
+    let mut kept: Vec<_> =
+        keep.iter().map(|fd| fd.as_raw_fd() as u32).chain([u32::MAX]).filter(|fd| *fd > 2).collect();
+    kept.sort_unstable();
+    let mut first = 3;
+    for next in kept {
+        // SAFETY: see above. An empty range is refused, which does no harm.
+        unsafe { libc::syscall(libc::SYS_close_range, first, next - 1, 0) };
+        first = next.saturating_add(1);
+    }
+}
+
+pub fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal as i32, ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Has a signal ignored, or restores its default action.
+pub fn set_ignored(signal: Signal, ignored: bool) {
+    // SAFETY: neither disposition runs any code of ours.
+    let _ = unsafe {
+        nix::sys::signal::signal(signal, if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl })
+    };
+}
+
+/// Sets and clears `MOUNT_ATTR_*` flags on a mount and all beneath it.
+pub fn mount_setattr(mount: BorrowedFd, set: u64, clear: u64, recursive: bool) -> io::Result<()> {
+    let attributes: [u64; 4] = [set, clear, 0, 0];
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    // SAFETY: `attributes` has the layout and size of `struct mount_attr`, and the path is a C string.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            attributes.as_ptr(),
+            32usize,
+        )
+    })
+    .map(drop)
+}
+
+/// The `bpf` system call, for commands whose attributes are all 32-bit numbers.
+pub fn bpf(command: u32, attributes: [u32; 4]) -> io::Result<()> {
+    // SAFETY: the commands that we use read the 16 bytes, and take none of them as a pointer.
+    check(unsafe { libc::syscall(libc::SYS_bpf, command, attributes.as_ptr(), 16usize) }).map(drop)
+}
+
+/// Has the current runtime watch a descriptor for input.
+pub fn watch_input(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open, and keeps its number, until it is dropped.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
+}
+
+fn check(result: c_long) -> io::Result<c_long> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

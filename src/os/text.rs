@@ -1,0 +1,43 @@
+//! Keeps text from a sandbox or a file from acting on a terminal.
+
+use std::borrow::Cow;
+
+/// Control characters, line separators, and the marks that reorder text.
+pub fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
+}
+
+/// The text on one line, with unsafe characters escaped.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// The text as one shell word.
+pub fn shell_word(text: &str) -> Cow<'_, str> {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=@,+".contains(c)) {
+        return text.into();
+    }
+    format!("'{}'", printable(text).replace('\'', r"'\''")).into()
+}
+
+/// At most `limit` characters of some bytes.
+pub fn clipped(bytes: &[u8], limit: usize) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(limit * 4)]).chars().take(limit).collect()
+}
+
+/// `1 rule`, `2 rules`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `bytes` random bytes, in hexadecimal.
+pub fn random_hex(bytes: usize) -> String {
+    use ring::rand::SecureRandom;
+    let mut buffer = vec![0; bytes];
+    ring::rand::SystemRandom::new().fill(&mut buffer).expect("getrandom does not fail on a supported kernel");
+    buffer.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,33 @@
+//! The reasons that no policy file gives.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Builtin {
+    pub label: &'static str,
+    pub explanation: &'static str,
+}
+
+macro_rules! builtins {
+    ($($name:ident $label:literal $explanation:literal)*) => {
+        impl Builtin {
+            $(pub const $name: Self = Self { label: $label, explanation: $explanation };)*
+        }
+    };
+}
+
+builtins! {
+    INTERNAL "guard.internal-address" "the address is internal, which takes `private: true` on the name's rule, or an address rule"
+    GATEWAY "guard.gateway-port" "no rule opens the gateway's own ports"
+    STAND_IN "guard.stand-in" "the address is a stand-in, which is never dialled"
+    BAD_NAME "guard.bad-name" "the name is missing, or is not a valid host name"
+    MISMATCH "guard.name-mismatch" "the name differs from the one that the connection was opened for"
+    PROTOCOL "guard.protocol" "port 443 takes TLS with a server name, and port 80 HTTP, unless the rule says `protocol: tcp`"
+    MALFORMED "guard.malformed" "the TLS hello or the HTTP request is malformed, ambiguous or unfinished"
+    NOT_HTTP "guard.not-http" "requests to this host are inspected, and this traffic can't be read as HTTP"
+    NOT_TCP "guard.not-tcp" "only TCP and DNS leave a sandbox"
+    CONNECTIONS "limit.connections" "the sandbox has as many connections open as it may"
+    GONE "sandbox.removed" "no policy file defines this run's sandbox any more"
+    APPROVED "ask.approved" "a person allowed it"
+    DECLINED "ask.declined" "a person denied it"
+    UNANSWERED "ask.timeout" "nobody answered in time"
+    QUEUE_FULL "ask.queue-full" "too many questions are waiting"
+}

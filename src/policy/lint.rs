@@ -1,0 +1,67 @@
+//! Checks on a whole policy: its own tests, and rules that can never win.
+
+use std::collections::HashMap;
+
+use super::{Action, Globs, HostPattern, Outcome, Policy, Rule};
+use crate::{
+    net::PortSet,
+    yaml::{Problem, Problems, Severity},
+};
+
+pub fn check(policy: &Policy, problems: &mut Problems) {
+    for test in &policy.tests {
+        let decision = policy.network.probe(&test.probe, false);
+        // What audit mode lets through is still not allowed.
+        let outcome =
+            if decision.outcome == Outcome::Audit { policy.network.default.into() } else { decision.outcome };
+        if outcome != test.action.into() {
+            let message = format!(
+                "test failed: expected {} for {}, but {} decides",
+                test.action, test.probe, decision.reason
+            );
+            problems.push(Problem::new(
+                Severity::Error,
+                test.source.clone(),
+                message,
+                "change the rule, or the test",
+            ));
+        }
+    }
+    let mut stronger: HashMap<&HostPattern, Vec<&Rule>> = HashMap::new();
+    for rule in policy.network.rules.iter().filter(|rule| rule.action != Action::Allow) {
+        stronger.entry(&rule.host).or_default().push(rule);
+    }
+    for rule in policy.network.rules.iter().filter(|rule| rule.action != Action::Deny) {
+        if let Some(rival) = stronger.get(&rule.host).and_then(|rivals| beaten_by(rivals, rule)) {
+            let message = format!("this rule can never win: {} at {} covers it", rival.label(), rival.source);
+            problems.push(Problem::new(
+                Severity::Warning,
+                rule.source.clone(),
+                message,
+                "remove or narrow one of the two",
+            ));
+        }
+    }
+}
+
+/// One of the stronger rules on the same host that between them cover all of this one's ports.
+fn beaten_by<'a>(rivals: &[&'a Rule], rule: &Rule) -> Option<&'a Rule> {
+    // Only so many, since the search takes quadratic time.
+    let mut rivals = rivals[..rivals.len().min(64)].to_vec();
+    let covers = |theirs: &Option<Box<Globs>>, ours: &Option<Box<Globs>>| {
+        theirs.as_ref().is_none_or(|theirs| {
+            ours.as_ref().is_some_and(|ours| ours.written.iter().all(|p| theirs.written.contains(p)))
+        })
+    };
+    rivals.retain(|rival| {
+        let methods = rival.methods.is_empty()
+            || (!rule.methods.is_empty() && rule.methods.iter().all(|m| rival.methods.contains(m)));
+        rival.action < rule.action
+            && methods
+            && covers(&rival.process, &rule.process)
+            && covers(&rival.paths, &rule.paths)
+    });
+    let taken: PortSet = rivals.iter().flat_map(|rival| rival.ports.ranges().to_vec()).collect();
+    let with_ours: PortSet = taken.ranges().iter().chain(rule.ports.ranges()).cloned().collect();
+    rivals.first().filter(|_| with_ours == taken).copied()
+}

@@ -1,0 +1,27 @@
+//! Policies: parsing them, compiling them, and deciding by them.
+
+mod builtin;
+mod decide;
+mod env;
+mod files;
+mod folder;
+mod globs;
+mod index;
+mod lint;
+mod model;
+mod parse;
+mod pattern;
+mod request_path;
+#[cfg(test)]
+pub(crate) mod tests;
+
+pub use builtin::Builtin;
+pub use decide::{Decision, Outcome, Program, Query, Reason};
+pub use env::{Env, EnvRule};
+pub use files::{Access, FileRule, Files};
+pub use folder::{Folder, Loaded, MAIN};
+pub use globs::Globs;
+pub use model::{Action, Expectation, Limits, Listed, Network, Policy, PolicySet, Probe, Rule};
+pub use parse::{keys, program_path};
+pub use pattern::{Breadth, HostPattern};
+pub use request_path::RequestPath;

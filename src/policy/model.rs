@@ -1,0 +1,231 @@
+//! A policy after parsing.
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Env, Files, Globs, HostPattern, index::Index};
+use crate::{
+    net::{PortSet, Target},
+    yaml::Source,
+};
+
+/// Every sandbox of a policies folder.
+#[derive(Debug, Default)]
+pub struct PolicySet {
+    /// The sandbox of `main.yaml`.
+    pub default: Arc<str>,
+    pub sandboxes: BTreeMap<Arc<str>, Arc<Policy>>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Policy {
+    #[serde(rename = "sandbox")]
+    pub name: Arc<str>,
+    pub file: Arc<str>,
+    pub network: Network,
+    pub filesystem: Files,
+    pub env: Env,
+    /// `None` lets every command run.
+    pub commands: Option<Vec<Listed>>,
+    pub limits: Limits,
+    pub providers: Vec<Listed>,
+    #[serde(skip)]
+    pub tests: Vec<Expectation>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Network {
+    pub default: Action,
+    #[serde(skip)]
+    pub default_source: Option<Source>,
+    pub audit: bool,
+    #[serde(skip)]
+    pub ask_timeout: Duration,
+    pub includes: Vec<Arc<str>>,
+    pub rules: Vec<Arc<Rule>>,
+    #[serde(skip)]
+    pub(super) index: Index,
+    /// Whether a decision needs to know the program.
+    #[serde(skip)]
+    pub names_programs: bool,
+    /// Whether any rule has TLS terminated.
+    #[serde(skip)]
+    pub inspects: bool,
+}
+
+/// In the order in which they win on equal hosts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    #[default]
+    Deny,
+    Ask,
+    Allow,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Rule {
+    pub action: Action,
+    pub host: HostPattern,
+    #[serde(serialize_with = "as_text")]
+    pub ports: PortSet,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<Box<Globs>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub methods: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paths: Option<Box<Globs>>,
+    pub inspect: bool,
+    pub private: bool,
+    /// `protocol: tcp`: ports 80 and 443 need not carry HTTP or TLS.
+    pub any_protocol: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    #[serde(serialize_with = "as_text")]
+    pub source: Source,
+}
+
+/// An item of a list, and where it was written.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Listed {
+    pub name: String,
+    #[serde(serialize_with = "as_text")]
+    pub source: Source,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    /// Bytes.
+    pub memory: Option<u64>,
+    pub processes: Option<u32>,
+    /// Cores.
+    pub cpu: Option<f64>,
+    /// Bytes, for each of the folders that are kept in memory.
+    pub tmp: Option<u64>,
+}
+
+/// A question to the policy, from `policy check`, the dashboard or the `tests` section.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Probe {
+    pub target: Target,
+    pub process: Option<String>,
+    pub method: Option<String>,
+    pub path: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Expectation {
+    pub action: Action,
+    pub probe: Probe,
+    pub source: Source,
+}
+
+impl PolicySet {
+    /// The named sandbox, or the default one.
+    pub fn get(&self, name: Option<&str>) -> anyhow::Result<&Arc<Policy>> {
+        let name = name.unwrap_or(&self.default);
+        self.sandboxes.get(name).ok_or_else(|| {
+            let known: Vec<_> = self.sandboxes.keys().map(|name| &**name).collect();
+            anyhow::anyhow!(
+                "no policy file has `sandbox: {}`; there is {}",
+                name.escape_debug(),
+                known.join(", ")
+            )
+        })
+    }
+}
+
+impl Network {
+    pub fn count(&self, action: Action) -> usize {
+        self.rules.iter().filter(|rule| rule.action == action).count()
+    }
+
+    /// Call once the rules are all in.
+    pub(super) fn compile(&mut self) {
+        self.index = Index::new(&self.rules);
+        self.names_programs = self.rules.iter().any(|rule| rule.process.is_some());
+        self.inspects = self.rules.iter().any(|rule| rule.inspect || rule.filters_requests());
+    }
+}
+
+impl Action {
+    pub const ALL: [(&str, Self); 3] = [("allow", Self::Allow), ("ask", Self::Ask), ("deny", Self::Deny)];
+
+    /// The ports of a rule that lists none.
+    pub fn default_ports(self) -> PortSet {
+        if self == Self::Deny { PortSet::all() } else { PortSet::single(443) }
+    }
+}
+
+impl Rule {
+    pub fn new(action: Action, host: HostPattern, ports: PortSet, source: Source) -> Self {
+        Self {
+            action,
+            host,
+            ports,
+            process: None,
+            methods: Vec::new(),
+            paths: None,
+            inspect: false,
+            private: false,
+            any_protocol: false,
+            provider: None,
+            comment: None,
+            source,
+        }
+    }
+
+    pub fn filters_requests(&self) -> bool {
+        !self.methods.is_empty() || self.paths.is_some()
+    }
+
+    /// What the log calls it.
+    pub fn label(&self) -> String {
+        match &self.provider {
+            Some(provider) => format!("providers={provider}"),
+            None => format!("network.{}={}", self.action, self.host),
+        }
+    }
+
+    /// Everything that it limits or grants besides host and ports, in words.
+    pub fn conditions(&self) -> String {
+        let parts = [
+            self.process.as_ref().map(|process| format!("process {process}")),
+            (!self.methods.is_empty()).then(|| self.methods.join("|")),
+            self.paths.as_ref().map(|paths| format!("paths {paths}")),
+            self.provider.as_ref().map(|provider| format!("key of {provider}")),
+            (self.inspect && self.provider.is_none()).then(|| "inspected".into()),
+            self.private.then(|| "private".into()),
+            self.any_protocol.then(|| "any protocol".into()),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        })
+    }
+}
+
+impl fmt::Display for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.method.iter().try_for_each(|method| write!(f, "{method} "))?;
+        write!(f, "{}{}", self.target, self.path.as_deref().unwrap_or_default())?;
+        self.process.iter().try_for_each(|process| write!(f, " from {process}"))
+    }
+}
+
+pub(super) fn as_text<S: serde::Serializer>(
+    value: &impl fmt::Display,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
+}

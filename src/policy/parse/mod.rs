@@ -1,0 +1,187 @@
+//! Reads a folder's files into a `PolicySet`, finding every problem in one pass.
+
+mod network;
+mod rule;
+mod sections;
+
+use std::{collections::BTreeMap, path::PathBuf, rc::Rc, sync::Arc};
+
+use super::{Folder, Loaded, MAIN, Policy, PolicySet, folder::Unreadable};
+use crate::yaml::{Fields, Node, Problem, Reader, Severity, Source, nearest};
+
+pub use rule::program_path;
+
+/// The keys of each kind of mapping.
+pub mod keys {
+    pub const POLICY: &[&str] =
+        &["version", "sandbox", "network", "filesystem", "env", "commands", "limits", "providers", "tests"];
+    pub const NETWORK: &[&str] = &["default", "mode", "ask_timeout", "include", "allow", "deny", "ask"];
+    pub const INCLUDE: &[&str] = &["version", "include", "allow", "deny", "ask"];
+    pub const RULE: &[&str] = &[
+        "host", "ports", "port", "comment", "process", "private", "protocol", "inspect", "methods", "paths",
+    ];
+    pub const FILESYSTEM: &[&str] = &["default", "home", "allow", "deny"];
+    pub const PATH: &[&str] = &["path", "mode", "optional", "comment"];
+    pub const ENV: &[&str] = &["allow", "deny"];
+    pub const COMMANDS: &[&str] = &["allow"];
+    pub const LIMITS: &[&str] = &["memory", "processes", "cpu", "tmp"];
+    pub const TESTS: &[&str] = &["allow", "deny", "ask"];
+    pub const TEST: &[&str] = &["host", "port", "process", "method", "path", "comment"];
+}
+
+struct Loader<'f> {
+    folder: &'f Folder,
+    reader: Reader,
+    texts: BTreeMap<String, Rc<str>>,
+    wanted: Vec<PathBuf>,
+    busy: bool,
+}
+
+pub(super) fn load(folder: &Folder) -> Loaded {
+    let mut loader =
+        Loader { folder, reader: Reader::default(), texts: BTreeMap::new(), wanted: Vec::new(), busy: false };
+    let set = loader.sandboxes();
+    let Loader { reader: Reader { mut problems, .. }, texts, wanted, busy, .. } = loader;
+    if problems.first_error().is_none() {
+        set.sandboxes.values().for_each(|policy| super::lint::check(policy, &mut problems));
+    }
+    problems.finish(|name| texts.get(name).map(|text| &**text));
+    let texts = texts.into_iter().map(|(name, text)| (name, text.to_string())).collect();
+    let folder = Folder {
+        texts,
+        path: folder.path.clone(),
+        main: folder.main.clone(),
+        frozen: true,
+        providers: folder.providers.clone(),
+    };
+    Loaded { set: problems.first_error().is_none().then(|| Arc::new(set)), problems, folder, wanted, busy }
+}
+
+impl Loader<'_> {
+    fn sandboxes(&mut self) -> PolicySet {
+        let mut set = PolicySet::default();
+        let main = &self.folder.main;
+        let (others, includes) = if main == MAIN {
+            (self.folder.list(""), self.folder.list("includes"))
+        } else {
+            Default::default()
+        };
+        let mut loose = includes;
+        for name in std::iter::once(main).chain(others.iter().filter(|name| *name != main)) {
+            let whole_file = Source { file: name.as_str().into(), line: 0 };
+            let Some(text) = self.read(name, &whole_file) else { continue };
+            self.reader.file = whole_file.file;
+            let Some(root) = self.reader.parse(&text) else { continue };
+            if name != main && root.get("sandbox").is_none() {
+                loose.push(name.clone());
+                continue;
+            }
+            let policy = self.policy(&root);
+            if name == main {
+                set.default = policy.name.clone();
+            }
+            if let Some(earlier) = set.sandboxes.get(&policy.name) {
+                let message = format!("{} also defines the sandbox `{}`", earlier.file, policy.name);
+                self.reader.error::<()>(
+                    root.get("sandbox").unwrap_or(&root),
+                    message,
+                    "give this one another name",
+                );
+            } else {
+                set.sandboxes.insert(policy.name.clone(), Arc::new(policy));
+            }
+        }
+        let listed: std::collections::HashSet<_> =
+            set.sandboxes.values().flat_map(|p| &p.network.includes).map(|n| &**n).collect();
+        for name in loose.iter().filter(|name| !listed.contains(name.as_str())) {
+            let source = Source { file: name.as_str().into(), line: 0 };
+            let fix = format!("to use it, list `{name}` under network.include");
+            self.reader.problems.push(Problem::new(
+                Severity::Warning,
+                source,
+                format!("nothing lists {name}, so it has no effect"),
+                fix,
+            ));
+        }
+        set
+    }
+
+    fn policy(&mut self, root: &Node) -> Policy {
+        let fields = self.reader.fields(root, "a policy", keys::POLICY);
+        self.version(fields);
+        let name = fields
+            .get("sandbox")
+            .and_then(|node| self.reader.with(node, "sandbox name", "my-agent", sandbox_name));
+        let providers = sections::listed(&mut self.reader, fields.list("providers"), "a provider");
+        let network = self.network(fields.get("network").unwrap_or(&Node::default()), &providers);
+        let reader = &mut self.reader;
+        Policy {
+            name: name.unwrap_or("default".into()),
+            file: reader.file.clone(),
+            network,
+            filesystem: fields
+                .get("filesystem")
+                .map(|node| sections::files(reader, node))
+                .unwrap_or_default(),
+            env: sections::env(reader, root.get("env")),
+            commands: root.get("commands").map(|node| sections::commands(reader, node)),
+            limits: fields.get("limits").map(|node| sections::limits(reader, node)).unwrap_or_default(),
+            providers,
+            tests: fields.get("tests").map(|node| sections::tests(reader, node)).unwrap_or_default(),
+        }
+    }
+
+    fn version(&mut self, fields: Fields) {
+        if let Some(node) =
+            fields.get("version").filter(|node| !matches!(node.text().map(str::trim), Some("1" | "1.0")))
+        {
+            self.reader.error::<()>(
+                node,
+                "this OpenShell reads policies of version 1",
+                "write `version: \"1\"`, or upgrade",
+            );
+        }
+    }
+
+    /// A file that can't be read is reported at `asked_at`.
+    fn read(&mut self, name: &str, asked_at: &Source) -> Option<Rc<str>> {
+        if let Some(text) = self.texts.get(name) {
+            return Some(text.clone());
+        }
+        self.wanted.push(self.folder.path.join(name));
+        let (why, mut fix) = match self.folder.read(name) {
+            Ok(text) => return Some(self.texts.entry(name.into()).or_insert(text.into()).clone()),
+            Err(Unreadable::Because(why, fix)) => (why, fix.to_owned()),
+            Err(Unreadable::Busy) => {
+                self.busy = true;
+                (
+                    "a program still has it open for writing".into(),
+                    "let that program finish, or end it".into(),
+                )
+            }
+        };
+        let includes = self.folder.list("includes");
+        let beside = format!("includes/{name}");
+        let meant = nearest(name, includes.iter().map(String::as_str))
+            .or(includes.contains(&beside).then_some(&beside));
+        if let Some(meant) = meant.filter(|_| !self.folder.path.join(name).exists()) {
+            fix = format!("did you mean `{meant}`?");
+        }
+        self.reader.problems.push(Problem::new(
+            Severity::Error,
+            asked_at.clone(),
+            format!("can't read {name}: {why}"),
+            fix,
+        ));
+        None
+    }
+}
+
+/// It names a folder and the run's host, so it is kept plain.
+fn sandbox_name(text: &str) -> Result<Arc<str>, &'static str> {
+    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let valid = plain && text.len() <= 63 && text.starts_with(|c: char| c.is_ascii_alphanumeric());
+    valid
+        .then(|| text.into())
+        .ok_or("it takes up to 63 letters, digits, `-`, `_` and `.`, starting with a letter or digit")
+}

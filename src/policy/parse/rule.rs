@@ -1,0 +1,188 @@
+//! One network rule.
+
+use std::path::Path;
+
+use super::keys;
+use crate::{
+    net::{PortSet, Target},
+    os::paths::Trail,
+    policy::{Action, Breadth, Globs, HostPattern, Rule},
+    yaml::{Fields, Node, Reader},
+};
+
+/// A mapping, or the short form `HOST[:PORT]`.
+pub fn parse(reader: &mut Reader, node: &Node, action: Action) -> Option<Rule> {
+    if node.is_null() {
+        return None;
+    }
+    let nothing = Node::default();
+    let short = node.text().is_some();
+    let fields = reader.fields(if short { &nothing } else { node }, "a rule", keys::RULE);
+    let host = match if short { Some(node) } else { fields.get("host") } {
+        Some(node) => host(reader, node, action),
+        None => reader.error(node, "this rule has no `host`", "add `host: \"example.com\"`"),
+    };
+    let ports = ports(reader, node, fields);
+    let protocols = [("tcp", true), ("auto", false)];
+    let any_protocol = fields.get("protocol").and_then(|node| reader.choice(node, "`protocol`", &protocols));
+    let methods = nonempty(reader, node, fields, "methods")
+        .iter()
+        .filter_map(|node| reader.with(node, "method", "GET", method));
+    let methods: Vec<_> = methods.collect();
+    let process = globs(reader, node, fields, "process", "/usr/bin/git", add_program);
+    let paths =
+        globs(reader, node, fields, "paths", "/repos/me/**", |globs, text| add_path(globs, text, action));
+    let (inspect, private) = (reader.flag(fields, "inspect"), reader.flag(fields, "private"));
+    let comment = fields.get("comment").and_then(|node| reader.text(node, "`comment`")).map(String::from);
+
+    let (host, host_port) = host?;
+    if host_port.is_some() && ports.is_some() {
+        return reader.error(node, "this rule has a port in `host` and in `ports`", "keep only `ports`");
+    }
+    let ports = host_port.map(PortSet::single).or(ports).unwrap_or(action.default_ports());
+    let rule = Rule::new(action, host, ports, reader.source(node));
+    let rule = Rule {
+        process,
+        methods,
+        paths,
+        inspect,
+        private,
+        any_protocol: any_protocol.unwrap_or(false),
+        comment,
+        ..rule
+    };
+    if action == Action::Deny && (private || inspect || rule.any_protocol) {
+        return reader.error(
+            node,
+            "`private`, `inspect` and `protocol` mean nothing on a deny rule",
+            "remove them",
+        );
+    } else if rule.any_protocol && (inspect || rule.filters_requests()) {
+        return reader.error(
+            node,
+            "only HTTP can be inspected, but this rule has `protocol: tcp`",
+            "remove one of the two",
+        );
+    }
+    Some(rule)
+}
+
+/// A program's path as the kernel reports it: `~` expanded, and links resolved up to any wildcard.
+pub fn program_path(text: &str) -> Result<String, String> {
+    let path = match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ if text.starts_with('/') || text.starts_with("**/") => text.into(),
+        _ => return Err(format!("{text:?} is not a full path; `command -v` prints one")),
+    };
+    let fixed =
+        path.ancestors().find(|part| !part.to_string_lossy().contains(['*', '?', '[', '{'])).unwrap_or(&path);
+    let resolved = if fixed.is_absolute() { Trail::follow(fixed).end } else { fixed.into() };
+    Ok(crate::os::paths::rebase(&path, fixed, &resolved).unwrap_or(path.clone()).display().to_string())
+}
+
+fn host(reader: &mut Reader, node: &Node, action: Action) -> Option<(HostPattern, Option<u16>)> {
+    let text = reader.text(node, "`host`")?.trim();
+    if let Some((scheme, rest)) = text.split_once("://") {
+        let host = rest
+            .split(['/', '?'])
+            .next()
+            .and_then(|authority| authority.rsplit('@').next())
+            .unwrap_or_default();
+        let ports = if scheme == "http" && !host.contains(':') { " and `ports: [80]`" } else { "" };
+        return reader.error(
+            node,
+            "`host` is a URL, and must be the host alone",
+            format!("write `host: \"{host}\"`{ports}"),
+        );
+    } else if text.starts_with('.') {
+        return reader.error(
+            node,
+            "`host` starts with a dot",
+            format!("for its subdomains, write \"*{text}\""),
+        );
+    }
+    let example = "\"api.example.com\", \"*.example.com\" or \"192.0.2.0/24\"";
+    let (host, port) = reader.with(node, "`host`", example, |text| {
+        Target::split(text).and_then(|(host, port)| Ok((host.parse::<HostPattern>()?, port)))
+    })?;
+    match host.breadth() {
+        _ if action != Action::Allow => {}
+        Breadth::OneOwner => {}
+        Breadth::SharedHosting => {
+            reader.warn(
+                node,
+                format!("anyone can get a name under {host}"),
+                "list the exact hosts that you need",
+            );
+        }
+        Breadth::PublicSuffix => {
+            let message = format!("{host} covers a whole public suffix, where anyone can register a name");
+            return reader.error(node, message, "name the domain; to allow every host, set `default: allow`");
+        }
+    }
+    Some((host, port))
+}
+
+fn ports(reader: &mut Reader, rule: &Node, fields: Fields) -> Option<PortSet> {
+    let nodes = [nonempty(reader, rule, fields, "ports"), nonempty(reader, rule, fields, "port")];
+    let parse = |text: &str| text.split(',').map(PortSet::parse_range).collect::<Result<Vec<_>, _>>();
+    let ranges = nodes
+        .into_iter()
+        .flatten()
+        .filter_map(|node| reader.with(node, "port", "443 or \"8000-8100\"", parse));
+    Some(ranges.flatten().collect::<PortSet>()).filter(|ports| !ports.ranges().is_empty())
+}
+
+/// An empty filter could mean "none" or "any", so it is refused.
+fn nonempty<'n, 'a>(reader: &mut Reader, rule: &Node, fields: Fields<'n, 'a>, key: &str) -> &'n [Node<'a>] {
+    if fields.has(key) && fields.list(key).is_empty() {
+        reader.error::<()>(
+            rule,
+            format!("`{key}` is empty"),
+            format!("list at least one, or remove `{key}`"),
+        );
+    }
+    fields.list(key)
+}
+
+fn globs(
+    reader: &mut Reader,
+    rule: &Node,
+    fields: Fields,
+    key: &str,
+    example: &str,
+    add: impl Fn(&mut Globs, &str) -> Result<(), String>,
+) -> Option<Box<Globs>> {
+    let mut globs = None;
+    for node in nonempty(reader, rule, fields, key) {
+        reader.with(node, &format!("`{key}`"), example, |text| {
+            add(globs.get_or_insert_with(Box::<Globs>::default), text)
+        });
+    }
+    globs
+}
+
+fn add_program(globs: &mut Globs, text: &str) -> Result<(), String> {
+    let path = program_path(text)?;
+    let literal = !text.contains(['*', '?', '[', '{']);
+    globs.add(text, &[&if literal { globset::escape(&path) } else { path }], false)
+}
+
+/// `/a/**` covers `/a` itself. A deny ignores case, as some servers do.
+fn add_path(globs: &mut Globs, text: &str, action: Action) -> Result<(), String> {
+    if !Path::new(text).is_absolute() || text.contains(['?', '#']) {
+        return Err(format!("{text:?} must start with `/`, and have no query"));
+    }
+    let decoded = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
+    let mut spellings = vec![text, &decoded];
+    spellings.extend(decoded.strip_suffix("/**").filter(|folder| !folder.is_empty()));
+    spellings.dedup();
+    globs.add(text, &spellings, action != Action::Allow)
+}
+
+pub fn method(text: &str) -> Result<String, String> {
+    let valid = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-');
+    valid
+        .then(|| text.to_ascii_uppercase())
+        .ok_or(format!("{text:?} is not one HTTP method; leave `methods` out for all"))
+}
