@@ -1,5 +1,25 @@
 //! OpenShell confines a program to the hosts, files and variables that its policy lists.
 //!
-//! `docs/architecture.md` follows one connection through these modules.
+//! `docs/architecture.md` follows one connection through these modules. Each group uses only those below it.
+
+pub mod gateway;
+
+pub mod control;
+pub mod web;
+
+pub mod runtime;
+
+pub mod proxy;
+
+pub mod approvals;
+pub mod capture;
+pub mod dns;
+
+pub mod audit;
+
+pub mod config;
+pub mod policy;
 
 pub mod net;
+pub mod os;
+pub mod yaml;

@@ -1,0 +1,79 @@
+//! Picks events out of the log. All the conditions must hold.
+
+use std::{io, ops::ControlFlow};
+
+use jiff::Timestamp;
+use memchr::memmem::Finder;
+use serde::Deserialize;
+
+use super::{Event, Reader};
+use crate::policy::Outcome;
+
+#[derive(Debug, Default, Clone, Deserialize)]
+pub struct Filter {
+    pub decision: Option<Outcome>,
+    /// Part of the host.
+    pub host: Option<String>,
+    /// Part of the trigger or the executable.
+    pub program: Option<String>,
+    pub sandbox: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Ids, both exclusive.
+    pub before: Option<u64>,
+    pub after: Option<u64>,
+}
+
+impl Filter {
+    pub fn accepts(&self, event: &Event) -> bool {
+        self.decision.is_none_or(|wanted| event.decision == Some(wanted))
+            && self.host.as_ref().is_none_or(|part| event.host.contains(&part.to_ascii_lowercase()))
+            && self
+                .program
+                .as_ref()
+                .is_none_or(|part| event.trigger.contains(part) || event.exe.contains(part))
+            && self.sandbox.as_ref().is_none_or(|name| event.sandbox == *name)
+            && self.since.is_none_or(|time| event.time >= time)
+            && self.until.is_none_or(|time| event.time <= time)
+            && self.before.is_none_or(|id| event.id < id)
+            && self.after.is_none_or(|id| event.id > id)
+    }
+
+    /// The last `limit` events that it accepts, oldest first. Lines that can't match are not parsed.
+    pub fn search(&self, reader: &Reader, limit: usize) -> io::Result<Vec<Event>> {
+        let decision =
+            self.decision.map(|outcome| format!("\"decision\":\"{}\"", outcome.to_string().to_lowercase()));
+        let words = [
+            self.host.as_ref().map(|host| host.to_ascii_lowercase()),
+            self.program.clone(),
+            self.sandbox.clone(),
+        ];
+        let unescaped = words.iter().flatten().filter(|word| !word.contains(['"', '\\']));
+        let finders: Vec<_> = unescaped.chain(&decision).map(Finder::new).collect();
+        let sieve = |line: &[u8]| {
+            let (id, time) = id_and_time(line).unzip();
+            let time = time.filter(|_| self.since.or(self.until).is_some()).and_then(parse_time);
+            // Events are only nearly in the order of their times.
+            let too_old =
+                time.zip(self.since).is_some_and(|(time, since)| since.duration_since(time).as_secs() > 60);
+            if too_old || id.zip(self.after).is_some_and(|(id, after)| id <= after) {
+                return ControlFlow::Break(());
+            }
+            let too_new = id.zip(self.before).is_some_and(|(id, before)| id >= before)
+                || time.zip(self.until).is_some_and(|(time, until)| time > until);
+            ControlFlow::Continue(!too_new && finders.iter().all(|finder| finder.find(line).is_some()))
+        };
+        reader.last(limit, sieve, |event| self.accepts(event))
+    }
+}
+
+/// From the start of a line as we write it.
+fn id_and_time(line: &[u8]) -> Option<(u64, &[u8])> {
+    let mut fields = line.strip_prefix(b"{\"id\":")?.split(|byte| *byte == b',');
+    let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
+    Some((id, fields.next()?.strip_prefix(b"\"time\":\"")?.strip_suffix(b"\"")?))
+}
+
+fn parse_time(text: &[u8]) -> Option<Timestamp> {
+    str::from_utf8(text).ok()?.parse().ok()
+}

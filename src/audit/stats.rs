@@ -1,0 +1,67 @@
+//! Running totals over the events, for the dashboard and the metrics.
+
+use std::{collections::BTreeMap, num::NonZero};
+
+use lru::LruCache;
+
+use super::{Event, Kind};
+use crate::policy::Outcome;
+
+pub struct Stats {
+    /// Since the gateway started, by sandbox.
+    pub totals: BTreeMap<(String, Outcome), u64>,
+    /// By the minute since 1970, for a day.
+    pub timeline: BTreeMap<i64, BTreeMap<Outcome, u64>>,
+    /// By sandbox and destination: the latest denial, with the count of all.
+    pub blocked: LruCache<(String, String), Event>,
+    /// By sandbox and rule label, which outlasts edits that move the rule.
+    pub hits: LruCache<(String, String), u64>,
+}
+
+impl Default for Stats {
+    fn default() -> Self {
+        Self {
+            totals: BTreeMap::new(),
+            timeline: BTreeMap::new(),
+            blocked: LruCache::unbounded(),
+            hits: LruCache::unbounded(),
+        }
+    }
+}
+
+impl Stats {
+    const KEPT: NonZero<usize> = NonZero::new(2000).unwrap();
+
+    pub fn add(&mut self, event: &Event) {
+        let Some(outcome) = event.decision else { return };
+        *self.totals.entry((event.sandbox.clone(), outcome)).or_default() += event.count;
+        *self.timeline.entry(event.time.as_second() / 60).or_default().entry(outcome).or_default() +=
+            event.count;
+        if self.timeline.len() > 24 * 60 {
+            self.timeline.pop_first();
+        }
+        if event.kind != Kind::Decision {
+            return;
+        }
+        *self.hits.get_or_insert_mut((event.sandbox.clone(), event.rule.clone()), || 0) += event.count;
+        if self.hits.len() > Self::KEPT.get() * 10 {
+            self.hits.pop_lru();
+        }
+        if outcome == Outcome::Deny {
+            let key = (event.sandbox.clone(), event.destination());
+            let count = event.count + self.blocked.peek(&key).map_or(0, |earlier| earlier.count);
+            self.blocked.put(key, Event { count, command: None, traffic: None, ..event.clone() });
+        }
+        // A flood of names seen once must not push out the ones that recur.
+        if self.blocked.len() > Self::KEPT.get() {
+            let rarest = self
+                .blocked
+                .iter()
+                .rev()
+                .take(8)
+                .min_by_key(|(_, event)| event.count)
+                .map(|(key, _)| key.clone());
+            rarest.and_then(|key| self.blocked.pop(&key));
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The gateway's Unix socket, which only its owner can use.
+
+mod client;
+mod server;
+
+pub use client::{Client, NotRunning};
+use serde::{Deserialize, Serialize};
+pub use server::Server;
+
+use crate::{audit::Event, proxy::RunInfo};
+
+/// Each gets one answer, by `Channel::answer`.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// With a `Handoff`'s descriptors. The run is served for as long as this connection stays open.
+    Register {
+        info: RunInfo,
+        fingerprint: Option<u64>,
+    },
+    /// Answered with the run's `Summary`.
+    Finish {
+        run: String,
+        how: String,
+    },
+    Status,
+    Reload,
+    /// Answered with the `Folder` that is in force.
+    Active,
+    Log(Box<Event>),
+    Stop {
+        force: bool,
+    },
+}
+
+/// The last thing that a gateway tells a registered run. Without it, the gateway has crashed.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Farewell {
+    /// It got a signal, perhaps from a service manager that is about to start another.
+    Leaving,
+    /// `stop --force`.
+    Stopped,
+}

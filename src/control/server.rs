@@ -1,0 +1,137 @@
+//! Answers the control socket, with a thread for each connection.
+
+use std::{
+    collections::HashMap,
+    fs,
+    os::{
+        fd::OwnedFd,
+        unix::{fs::PermissionsExt, net::UnixListener},
+    },
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
+
+use super::{Farewell, Request};
+use crate::{
+    capture::Handoff,
+    os::{channel::Channel, text::counted},
+    runtime::Runtime,
+};
+
+pub struct Server {
+    runtime: Arc<Runtime>,
+    listener: UnixListener,
+    registered: Mutex<HashMap<String, Arc<Channel>>>,
+}
+
+impl Server {
+    /// The caller holds the gateway's lock.
+    pub fn start(runtime: Arc<Runtime>) -> Result<Arc<Self>> {
+        let path = runtime.services.home.socket();
+        let _ = fs::remove_file(&path);
+        let listener = Channel::listen(&path).with_context(|| format!("listening at {}", path.display()))?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
+        let server = Arc::new(Self { runtime, listener, registered: Mutex::default() });
+        let accepting = server.clone();
+        std::thread::Builder::new().name("control".into()).spawn(move || accepting.accept_forever())?;
+        Ok(server)
+    }
+
+    /// Tells the runs, writes out the log, and ends the process.
+    pub fn exit(&self, farewell: Farewell) -> ! {
+        let services = &self.runtime.services;
+        let _ = fs::remove_file(services.home.socket());
+        for (id, channel) in self.registered.lock().drain() {
+            if farewell == Farewell::Stopped {
+                self.runtime.finish(&id, "was cut off by `stop --force`");
+            }
+            let _ = channel.send(&farewell, &[]);
+        }
+        self.runtime.sessions().iter().for_each(|session| drop(session.summary()));
+        services.audit.flush(|_| true);
+        std::process::exit(0)
+    }
+
+    fn accept_forever(self: Arc<Self>) {
+        loop {
+            let Ok((stream, _)) = self.listener.accept() else {
+                std::thread::sleep(Duration::from_millis(50));
+                continue;
+            };
+            let (server, channel) = (self.clone(), Arc::new(Channel(stream)));
+            if channel.peer().is_ok_and(|peer| peer.uid == nix::unistd::geteuid().as_raw()) {
+                let _ = std::thread::Builder::new()
+                    .name("control".into())
+                    .spawn(move || server.converse(&channel));
+            }
+        }
+    }
+
+    fn converse(&self, channel: &Arc<Channel>) {
+        while let Ok((request, descriptors)) = channel.receive::<serde_json::Value>() {
+            let answered = match serde_json::from_value(request) {
+                Ok(request) => self.answer(channel, request, descriptors),
+                Err(_) => channel.answer::<()>(
+                    Err(anyhow!("the gateway is of another version; run `openshell stop` first")),
+                    &[],
+                ),
+            };
+            if answered.is_err() {
+                break;
+            }
+        }
+        let ours: Vec<_> =
+            self.registered.lock().extract_if(|_, theirs| Arc::ptr_eq(theirs, channel)).collect();
+        for (id, _) in ours {
+            self.runtime.finish(&id, "ended without a word");
+        }
+    }
+
+    fn answer(
+        &self,
+        channel: &Arc<Channel>,
+        request: Request,
+        descriptors: Vec<OwnedFd>,
+    ) -> std::io::Result<()> {
+        let runtime = &self.runtime;
+        match request {
+            Request::Register { info, fingerprint } => {
+                let (id, mut registered) = (info.id.clone(), self.registered.lock());
+                let result = Handoff::from_descriptors(descriptors)
+                    .and_then(|handoff| runtime.register(info, fingerprint, handoff));
+                channel.answer(result.map(|()| drop(registered.insert(id, channel.clone()))), &[])
+            }
+            Request::Finish { run, how } => {
+                self.registered.lock().remove(&run);
+                channel.answer(Ok(runtime.finish(&run, &how).unwrap_or_default()), &[])
+            }
+            Request::Status => channel.answer(Ok(runtime.status()), &[]),
+            Request::Reload => {
+                channel.answer(runtime.reload().inspect(|_| runtime.services.audit.flush(|_| false)), &[])
+            }
+            Request::Active => channel.answer(Ok(runtime.in_force().folder.clone()), &[]),
+            Request::Log(event) => {
+                runtime.services.audit.notice(*event);
+                runtime.services.audit.flush(|_| false);
+                channel.answer(Ok(()), &[])
+            }
+            Request::Stop { force } => {
+                let runs = self.registered.lock().len();
+                if runs > 0 && !force {
+                    return channel.answer::<()>(
+                        Err(anyhow!(
+                            "the gateway is serving {}; `stop --force` ends them",
+                            counted(runs, "run")
+                        )),
+                        &[],
+                    );
+                }
+                let _ = channel.answer(Ok(()), &[]);
+                self.exit(Farewell::Stopped)
+            }
+        }
+    }
+}

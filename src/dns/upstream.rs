@@ -1,0 +1,179 @@
+//! Looks names up as the host would: by /etc/hosts, then the servers of /etc/resolv.conf.
+
+use std::{
+    fs,
+    net::IpAddr,
+    os::unix::fs::MetadataExt,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::{Either, select};
+use hickory_proto::{
+    op::ResponseCode,
+    rr::{self, RData, RecordType},
+};
+use hickory_resolver::{
+    TokioResolver,
+    config::{NameServerConfig, ResolverConfig, ResolverOpts},
+    net::runtime::TokioRuntimeProvider,
+    system_conf::{parse_resolv_conf, read_system_conf},
+};
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use crate::net::Name;
+
+const CACHED: usize = 4096;
+const SECOND: Duration = Duration::from_secs(1);
+
+pub struct Upstream {
+    system: Mutex<System>,
+    cache: Mutex<LruCache<(Name, RecordType), Arc<Answer>>>,
+    /// When a lookup last failed and why, unless one has worked since.
+    fault: Mutex<Option<(Instant, String)>>,
+}
+
+/// Only the records of the type asked for: a CNAME on the way is followed, not shown.
+#[derive(Debug)]
+pub struct Answer {
+    pub code: ResponseCode,
+    pub records: Vec<RData>,
+    pub expires: Instant,
+}
+
+#[derive(Default)]
+struct System {
+    resolver: Option<Arc<TokioResolver>>,
+    /// Inode and time of change of the two files.
+    stamp: [Option<(u64, i64, i64)>; 2],
+    checked: Option<Instant>,
+}
+
+impl Default for Upstream {
+    fn default() -> Self {
+        Self { system: Mutex::default(), cache: Mutex::new(LruCache::unbounded()), fault: Mutex::default() }
+    }
+}
+
+impl Upstream {
+    /// The query that leaves is built here from the name and the type, so nothing else of the client's does.
+    pub async fn lookup(&self, name: &Name, kind: RecordType) -> Arc<Answer> {
+        match self.cached(name, kind).filter(|answer| answer.expires > Instant::now()) {
+            Some(answer) => answer,
+            None => Box::pin(self.ask(name, kind)).await,
+        }
+    }
+
+    /// Both families, by turns.
+    pub async fn addresses(&self, name: &Name) -> Result<Vec<IpAddr>, String> {
+        let (v4, v6) = (pin!(self.lookup(name, RecordType::A)), pin!(self.lookup(name, RecordType::AAAA)));
+        let (Either::Left((first, rest)) | Either::Right((first, rest))) = select(v4, v6).await;
+        // A family that never answers must not hold up the one that did.
+        let patience = if first.records.is_empty() { 30 * SECOND } else { SECOND / 10 };
+        let second = tokio::time::timeout(patience, rest).await.ok();
+        let addresses = interleave([Some(&first), second.as_ref()]);
+        match first.code {
+            _ if !addresses.is_empty() => Ok(addresses),
+            ResponseCode::ServFail => Err(format!("the lookup of {name} failed")),
+            _ => Err(format!("{name} has no address")),
+        }
+    }
+
+    /// What the last lookups gave, however long ago.
+    pub fn known_addresses(&self, name: &Name) -> Vec<IpAddr> {
+        interleave([self.cached(name, RecordType::A).as_ref(), self.cached(name, RecordType::AAAA).as_ref()])
+    }
+
+    pub fn fault(&self) -> Option<String> {
+        self.fault.lock().as_ref().filter(|(at, _)| at.elapsed() < 60 * SECOND).map(|(_, why)| why.clone())
+    }
+
+    fn cached(&self, name: &Name, kind: RecordType) -> Option<Arc<Answer>> {
+        self.cache.lock().get(&(name.clone(), kind)).cloned()
+    }
+
+    async fn ask(&self, name: &Name, kind: RecordType) -> Arc<Answer> {
+        let result = async {
+            let mut query = rr::Name::from_labels(name.as_str().split('.').map(str::as_bytes))?;
+            // Only a bare name is tried under the host's search domains.
+            query.set_fqdn(name.as_str().contains('.'));
+            self.resolver()?.lookup(query, kind).await
+        };
+        let (result, now) = (result.await, Instant::now());
+        let empty = |code, seconds| Answer { code, records: Vec::new(), expires: now + seconds * SECOND };
+        let answer = Arc::new(match result {
+            Ok(lookup) => {
+                let wanted = lookup.answers().iter().filter(|record| record.record_type() == kind);
+                let records = wanted.map(|record| record.data.clone()).collect();
+                Answer {
+                    code: ResponseCode::NoError,
+                    records,
+                    expires: lookup.valid_until().clamp(now + SECOND, now + 3600 * SECOND),
+                }
+            }
+            Err(error) if error.is_nx_domain() => empty(ResponseCode::NXDomain, 1),
+            Err(error) if error.is_no_records_found() => empty(ResponseCode::NoError, 30),
+            Err(error) => {
+                *self.fault.lock() = Some((now, format!("the lookup of {name} failed: {error}")));
+                return Arc::new(empty(ResponseCode::ServFail, 0));
+            }
+        });
+        *self.fault.lock() = None;
+        let mut cache = self.cache.lock();
+        cache.put((name.clone(), kind), answer.clone());
+        if cache.len() > CACHED {
+            cache.pop_lru();
+        }
+        answer
+    }
+
+    /// Follows changes to the host's files, as when a laptop joins another network.
+    fn resolver(&self) -> Result<Arc<TokioResolver>, hickory_resolver::net::NetError> {
+        let mut system = self.system.lock();
+        if system.checked.is_none_or(|at| at.elapsed() > SECOND / 10) {
+            let stamp = ["/etc/resolv.conf", "/etc/hosts"]
+                .map(|path| fs::metadata(path).ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec())));
+            if stamp != system.stamp {
+                system.resolver = None;
+                self.cache.lock().clear();
+            }
+            (system.stamp, system.checked) = (stamp, Some(Instant::now()));
+        }
+        if let Some(resolver) = &system.resolver {
+            return Ok(resolver.clone());
+        }
+        // Out of descriptors, the files would look empty, and that must not be remembered.
+        fs::File::open("/")?;
+        let local = || {
+            (
+                ResolverConfig::from_name_servers(vec![NameServerConfig::udp_and_tcp([127, 0, 0, 1].into())]),
+                ResolverOpts::default(),
+            )
+        };
+        let (config, mut options) = read_system_conf().unwrap_or_else(|_| local());
+        // Fail before the client gives up, so that it hears SERVFAIL.
+        (options.cache_size, options.timeout, options.attempts) = (0, options.timeout.min(2 * SECOND), 1);
+        let resolver = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
+            .with_options(options)
+            .build()?;
+        Ok(system.resolver.insert(Arc::new(resolver)).clone())
+    }
+}
+
+/// The search domains in the text of a resolv.conf.
+pub fn search_domains(text: &[u8]) -> Vec<Name> {
+    let domains = parse_resolv_conf(text).map(|(config, _)| config.search().to_vec()).unwrap_or_default();
+    domains.iter().filter_map(|domain| domain.to_ascii().parse().ok()).collect()
+}
+
+fn interleave(answers: [Option<&Arc<Answer>>; 2]) -> Vec<IpAddr> {
+    let numbered = answers
+        .into_iter()
+        .flatten()
+        .flat_map(|answer| answer.records.iter().filter_map(RData::ip_addr).enumerate());
+    let mut addresses: Vec<_> = numbered.collect();
+    addresses.sort_by_key(|(position, address)| (*position, address.is_ipv6()));
+    addresses.into_iter().map(|(_, address)| address.to_canonical()).collect()
+}

@@ -1,0 +1,106 @@
+//! The daemon's wiring.
+
+use std::{
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    audit::Audit,
+    config::{Home, Settings},
+    control::{Farewell, Server},
+    os::{self, privilege},
+    policy::Folder,
+    proxy::Services,
+    runtime::Runtime,
+    web,
+};
+
+pub struct Options {
+    pub listen: Option<SocketAddr>,
+    pub proxy: Option<SocketAddr>,
+    /// Started by `run`: leave its session, and let no busy port be a reason to fail.
+    pub detached: bool,
+}
+
+/// Serves until it is told to stop.
+pub fn serve(home: Home, source: Folder, options: Options) -> Result<std::convert::Infallible> {
+    if options.detached {
+        os::raw::close_others(&[]);
+        rustix::process::setsid()?;
+    }
+    nix::sys::signal::SigSet::empty().thread_set_mask()?;
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_max_level(tracing::Level::INFO)
+        .init();
+    let settings = Settings::load(&home)?;
+    let lock = home.lock_file("gateway")?;
+    ensure!(lock.try_lock().is_ok(), "a gateway is already running for {}", home.root.display());
+
+    let listen = options.listen.unwrap_or(settings.listen);
+    let dashboard = TcpListener::bind(listen)
+        .or_else(|error| if options.listen.is_some() { Err(error) } else { any_port(listen, &error) });
+    let dashboard = dashboard.with_context(|| format!("listening on {listen}"))?;
+    let proxy = options
+        .proxy
+        .or(settings.proxy)
+        .map(|address| TcpListener::bind(address).with_context(|| format!("listening on {address}")));
+    let proxy = match proxy.transpose() {
+        Err(error) if options.detached => {
+            tracing::warn!("no proxy port: {error:#}");
+            None
+        }
+        proxy => proxy?,
+    };
+    // Nothing below needs a privilege, and much of it reads hostile bytes.
+    privilege::drop_all(None).context("dropping capabilities")?;
+
+    let audit = Audit::start(&home.logs(), settings.log).context("opening the log")?;
+    let services = Arc::new(Services::new(home.clone(), settings, audit, os::raise_file_limit()));
+    let (address, proxy_address) =
+        (dashboard.local_addr()?, proxy.as_ref().map(TcpListener::local_addr).transpose()?);
+    services
+        .own_ports
+        .get_or_init(|| [Some(address), proxy_address].iter().flatten().map(SocketAddr::port).collect());
+    let runtime = Runtime::start(services, source)?;
+    let (url, _) = runtime.endpoints.get_or_init(|| (web::dashboard_url(address), proxy_address));
+    tracing::info!("dashboard at {url}");
+    if let Some((listener, address)) = proxy.zip(proxy_address) {
+        let token = (!address.ip().is_loopback()).then(|| home.token("proxy-token")).transpose()?;
+        let password =
+            token.as_ref().map(|_| format!(", with the password in {}", home.state("proxy-token").display()));
+        tracing::info!("proxy at {address}{}", password.unwrap_or_default());
+        runtime.open_proxy(listener, token)?;
+    }
+
+    // The dashboard has this thread to itself, so that a busy viewer can't stall the proxy.
+    tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build()?.block_on(
+        async {
+            let [terminate, interrupt, hangup] =
+                [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
+            let (mut terminate, mut interrupt, mut hangup) = (terminate?, interrupt?, hangup?);
+            tokio::spawn(web::serve(runtime.clone(), dashboard)?);
+            let control = Server::start(runtime.clone())?;
+            loop {
+                tokio::select! {
+                    _ = terminate.recv() => control.exit(Farewell::Leaving),
+                    _ = interrupt.recv() => control.exit(Farewell::Leaving),
+                    _ = hangup.recv() => {
+                        let runtime = runtime.clone();
+                        tokio::task::spawn_blocking(move || runtime.reload());
+                    }
+                }
+            }
+        },
+    )
+}
+
+fn any_port(wanted: SocketAddr, error: &std::io::Error) -> std::io::Result<TcpListener> {
+    tracing::warn!("can't listen on {wanted} ({error}); taking another port");
+    TcpListener::bind((wanted.ip(), 0)).or_else(|_| TcpListener::bind((std::net::Ipv4Addr::LOCALHOST, 0)))
+}

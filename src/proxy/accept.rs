@@ -1,0 +1,168 @@
+//! Takes connections, queries and drop reports from a run, and finds out whose they are.
+
+use std::{
+    io,
+    net::{self, SocketAddr},
+    os::fd::AsFd,
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    net::{TcpListener, TcpStream, UdpSocket},
+    task::JoinSet,
+};
+
+use super::{Session, connection::Connection, http, lookups, report::Subject, route, wire::Wire};
+use crate::{
+    audit::{Event, Protocol},
+    capture::{Process, abi},
+    net::Host,
+    os::raw,
+    policy::{Builtin, Outcome, Reason},
+};
+
+/// Serves a run on the current runtime, until the returned tasks are dropped.
+pub fn serve_capture(
+    session: &Arc<Session>,
+    listeners: Vec<(net::TcpListener, net::UdpSocket)>,
+) -> io::Result<JoinSet<()>> {
+    let mut tasks = JoinSet::new();
+    for (tcp, udp) in listeners {
+        tasks.spawn(accept_forever(session.clone(), TcpListener::from_std(tcp)?, captured));
+        tasks.spawn(lookups::serve_datagrams(session.clone(), UdpSocket::from_std(udp)?));
+    }
+    tasks.spawn(lookups::watch_unfollowed(session.clone()));
+    let ring =
+        session.drops.lock().as_ref().ok_or(io::ErrorKind::InvalidInput)?.as_fd().try_clone_to_owned()?;
+    let (ring, session) = (raw::watch_input(ring)?, session.clone());
+    tasks.spawn(async move {
+        while let Ok(mut ready) = ring.readable().await {
+            ready.clear_ready();
+            while session.report_drops() {
+                tokio::task::yield_now().await;
+            }
+        }
+    });
+    Ok(tasks)
+}
+
+/// Serves an ordinary HTTP proxy port.
+pub async fn serve_explicit(session: Arc<Session>, listener: TcpListener, token: Option<Arc<str>>) {
+    accept_forever(session, listener, move |session, stream, peer| {
+        let _ = stream.set_nodelay(true);
+        let process =
+            Arc::new(Process { trigger: format!("proxy client {}", peer.ip()), ..Process::default() });
+        let token = token.clone();
+        start(session, stream, process, peer, |client| http::serve_explicit(client, token));
+    })
+    .await;
+}
+
+async fn accept_forever(
+    session: Arc<Session>,
+    listener: TcpListener,
+    each: impl Fn(&Arc<Session>, TcpStream, SocketAddr),
+) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => each(&session, stream, peer),
+            Err(error) => {
+                session.services.note_fault("connections", format!("can't accept a connection: {error}"));
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+}
+
+fn captured(session: &Arc<Session>, stream: TcpStream, peer: SocketAddr) {
+    let origin = session.maps.as_ref().and_then(|maps| maps.origin(peer, abi::TCP));
+    // A source port can be reused only once this socket has been reset. If it is still connected after
+    // the lookup, the entry was its own and not a successor's.
+    if stream.peer_addr().is_err() {
+        return;
+    }
+    let Some(origin) = origin else {
+        let _ = stream.set_zero_linger();
+        return session.services.note_fault(
+            "ebpf",
+            format!("a connection of run {} had no entry in the kernel's map", session.info.id),
+        );
+    };
+    let (process, destination) = (session.identifier.label(origin.pid, origin.comm), origin.destination);
+    if destination.port() == 53 {
+        start(session, stream, process, destination, lookups::serve_stream);
+    } else {
+        start(session, stream, process, destination, move |client| {
+            route::serve_captured(client, destination)
+        });
+    }
+}
+
+fn start<F: Future<Output = io::Result<()>> + Send>(
+    session: &Arc<Session>,
+    stream: TcpStream,
+    process: Arc<Process>,
+    address: SocketAddr,
+    serve: impl FnOnce(Wire) -> F + Send + 'static,
+) {
+    let Some(connection) = Connection::open(session, process.clone()) else {
+        let _ = stream.set_zero_linger();
+        let host =
+            session.book.lock().names(address.ip()).first().cloned().map_or(address.ip().into(), Host::Name);
+        session.deny(
+            &process,
+            Subject::new(Ok(&host), address.port(), Protocol::Tcp),
+            Reason::Builtin(Builtin::CONNECTIONS),
+        );
+        return;
+    };
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            () = connection.closing.notified() => {}
+            _ = serve(Wire::new(stream, connection.clone())) => {}
+        }
+    });
+}
+
+impl Session {
+    /// Logs a batch of the packets that the kernel dropped. True if there may be more.
+    pub(super) fn report_drops(&self) -> bool {
+        let mut drops = self.drops.lock();
+        let Some(drops) = drops.as_mut() else { return false };
+        for _ in 0..256 {
+            let Some(origin) = drops.take() else {
+                self.report_lost(drops.take_lost());
+                return false;
+            };
+            let address = origin.destination.ip();
+            let host = self.book.lock().names(address).first().cloned().map_or(address.into(), Host::Name);
+            self.followed(&host);
+            let subject = Subject::new(Ok(&host), origin.destination.port(), origin.protocol);
+            self.deny(
+                &self.identifier.label(origin.pid, origin.comm),
+                subject,
+                Reason::Builtin(Builtin::NOT_TCP),
+            );
+        }
+        true
+    }
+
+    fn report_lost(&self, count: u64) {
+        if count > 0 {
+            self.services.note_fault(
+                "ebpf",
+                format!("run {} drops packets faster than they can be listed", self.info.id),
+            );
+            let (run, sandbox) = (self.info.id.clone(), self.info.sandbox.to_string());
+            self.services.audit.overflow(&Event {
+                run,
+                sandbox,
+                count,
+                decision: Some(Outcome::Deny),
+                ..Event::default()
+            });
+        }
+    }
+}

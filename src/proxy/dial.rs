@@ -1,0 +1,33 @@
+//! Connects to the first of some checked addresses that answers.
+
+use std::{io, net::IpAddr, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::{net::TcpStream, time::timeout};
+
+/// The wait before the next address is tried as well (RFC 8305).
+const STAGGER: Duration = Duration::from_millis(250);
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub async fn first(addresses: &[IpAddr], port: u16) -> io::Result<(TcpStream, IpAddr)> {
+    let connect = |address: IpAddr| async move {
+        let stream = timeout(PATIENCE, TcpStream::connect((address, port))).await??;
+        stream.set_nodelay(true)?;
+        super::relay::keep_alive(&stream);
+        Ok((stream, address))
+    };
+    if let [only] = addresses {
+        return connect(*only).await;
+    }
+    let (mut untried, mut attempts) = (addresses.iter().take(16), FuturesUnordered::new());
+    let mut first_error = None;
+    loop {
+        attempts.extend(untried.next().copied().map(connect));
+        match timeout(STAGGER, attempts.next()).await {
+            Ok(Some(Ok(connected))) => return Ok(connected),
+            Ok(Some(Err(error))) => drop(first_error.get_or_insert(error)),
+            Ok(None) => return Err(first_error.unwrap_or(io::ErrorKind::AddrNotAvailable.into())),
+            Err(_) => {}
+        }
+    }
+}

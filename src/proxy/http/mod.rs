@@ -1,0 +1,187 @@
+//! Serves HTTP, judging each request by the host that it names.
+
+mod forward;
+mod request;
+
+use std::{io, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::{Either, Full};
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::Incoming,
+    header,
+    server::conn::{http1, http2},
+    service::service_fn,
+    upgrade::OnUpgrade,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::{
+    connection::Connection,
+    destination::Destination,
+    permit::Permit,
+    report::Refusal,
+    route::{self, Early},
+    wire::Wire,
+};
+use crate::net::Target;
+
+type Reply = Response<Either<forward::Body, Full<Bytes>>>;
+
+/// The requests of one client connection.
+struct Exchange {
+    connection: Arc<Connection>,
+    door: Door,
+    early: Mutex<Option<Early>>,
+    servers: Mutex<Vec<forward::Server>>,
+    sequel: Mutex<Option<(OnUpgrade, Sequel)>>,
+}
+
+/// How the client came in.
+enum Door {
+    Stream(Destination),
+    /// The proxy port, with the token that it wants.
+    Explicit(Option<Arc<str>>),
+}
+
+/// What the connection becomes when HTTP has ended.
+enum Sequel {
+    Tunnel(Target),
+    Upgraded(OnUpgrade, Permit),
+}
+
+pub async fn serve_plain(
+    client: Wire,
+    h2: bool,
+    destination: Destination,
+    early: Option<Early>,
+) -> io::Result<()> {
+    Exchange::new(client.connection.clone(), Door::Stream(destination), early).serve(client, h2).await
+}
+
+pub async fn serve_explicit(client: Wire, token: Option<Arc<str>>) -> io::Result<()> {
+    Exchange::new(client.connection.clone(), Door::Explicit(token), None).serve(client, false).await
+}
+
+/// A 403 for a client whose request we have not parsed.
+pub fn forbidden_bytes(refusal: &Refusal) -> Vec<u8> {
+    let body = refusal.to_string();
+    let head = "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain; charset=utf-8\r\nConnection: close";
+    format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).into()
+}
+
+impl Exchange {
+    fn new(connection: Arc<Connection>, door: Door, early: Option<Early>) -> Arc<Self> {
+        Arc::new(Self {
+            connection,
+            door,
+            early: Mutex::new(early),
+            servers: Mutex::default(),
+            sequel: Mutex::default(),
+        })
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        h2: bool,
+    ) -> io::Result<()> {
+        let exchange = self.clone();
+        let service = service_fn(move |request| exchange.clone().handle(request));
+        let served = if h2 {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder
+                .auto_date_header(false)
+                .max_header_list_size(128 << 10)
+                .serve_connection(TokioIo::new(client), service)
+                .await
+        } else {
+            let mut builder = http1::Builder::new();
+            builder
+                .half_close(true)
+                .preserve_header_case(true)
+                .auto_date_header(false)
+                .timer(TokioTimer::new());
+            builder
+                .header_read_timeout(Duration::from_secs(300))
+                .serve_connection(TokioIo::new(client), service)
+                .with_upgrades()
+                .await
+        };
+        if let Err(error) = served {
+            if error.is_parse() {
+                self.refuse_unread();
+            }
+            return Err(io::Error::other(error));
+        }
+        let Some((upgrade, sequel)) = self.sequel.lock().take() else { return Ok(()) };
+        drop(self);
+        let client = upgrade.await.map_err(io::Error::other)?;
+        match sequel {
+            Sequel::Upgraded(server, permit) => forward::relay_upgraded(client, server, permit).await,
+            Sequel::Tunnel(target) => {
+                let parts = client.downcast::<TokioIo<Wire>>().map_err(|_| io::ErrorKind::Unsupported)?;
+                let mut client = parts.io.into_inner();
+                client.unread = [parts.read_buf, std::mem::take(&mut client.unread)].concat().into();
+                tunnel(client, target).await
+            }
+        }
+    }
+
+    async fn handle(self: Arc<Self>, mut request: Request<Incoming>) -> io::Result<Reply> {
+        if let Door::Explicit(Some(token)) = &self.door
+            && !request::has_token(request.headers(), token)
+        {
+            let mut reply = text(
+                StatusCode::PROXY_AUTHENTICATION_REQUIRED,
+                "This proxy wants its token as the password.\n".into(),
+            );
+            reply.headers_mut().insert(
+                header::PROXY_AUTHENTICATE,
+                header::HeaderValue::from_static("Basic realm=\"OpenShell\""),
+            );
+            return Ok(reply);
+        }
+        let admitted = match self.intent(&request) {
+            Ok(intent) => self.connection.admit(intent).await,
+            Err(refusal) => Err(refusal),
+        };
+        let permit = match admitted {
+            Ok(permit) => permit,
+            Err(refusal) => {
+                let mut reply = text(StatusCode::FORBIDDEN, refusal.to_string());
+                reply.headers_mut().extend(
+                    refusal
+                        .rule()
+                        .parse()
+                        .ok()
+                        .map(|rule| (header::HeaderName::from_static("x-openshell-rule"), rule)),
+                );
+                return Ok(reply);
+            }
+        };
+        if request.method() == Method::CONNECT {
+            *self.sequel.lock() =
+                Some((hyper::upgrade::on(&mut request), Sequel::Tunnel(permit.grant.intent.target.clone())));
+            return Ok(Response::new(Either::Right(Full::default())));
+        }
+        self.forward(request, permit).await
+    }
+}
+
+/// Boxed, since a tunnel may hold HTTP again.
+fn tunnel(client: Wire, target: Target) -> std::pin::Pin<Box<dyn Future<Output = io::Result<()>> + Send>> {
+    Box::pin(route::carry(client, Destination { target, dialled: None }))
+}
+
+fn text(status: StatusCode, body: String) -> Reply {
+    let mut reply = Response::new(Either::Right(Full::from(body)));
+    *reply.status_mut() = status;
+    reply
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, header::HeaderValue::from_static("text/plain; charset=utf-8"));
+    reply
+}

@@ -1,0 +1,25 @@
+//! A connection's path: `accept` it, `sniff` its first bytes, `route` it, `judge` it (and perhaps `ask`),
+//! then with a `permit` `dial` and `relay`, or serve its `http` requests one by one. `report` logs it.
+
+mod accept;
+mod ask;
+mod connection;
+mod destination;
+mod dial;
+mod http;
+mod judge;
+mod lookups;
+mod permit;
+mod relay;
+mod report;
+mod route;
+mod services;
+mod session;
+mod sniff;
+mod wire;
+
+pub use accept::{serve_capture, serve_explicit};
+pub use connection::OpenConnection;
+pub use report::{Denial, Summary, hint};
+pub use services::Services;
+pub use session::{RunInfo, RunKind, Session};

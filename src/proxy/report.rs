@@ -1,0 +1,210 @@
+//! Tells the log, the client and the run's closing summary what was decided.
+
+use std::{collections::HashMap, fmt, net::IpAddr, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Session, judge::Intent};
+use crate::{
+    approvals::Question,
+    audit::{Event, Protocol, Traffic},
+    capture::Process,
+    net::{Host, Target},
+    os::text::{clipped, shell_word},
+    policy::{Action, Builtin, Decision, Outcome, Policy, Reason},
+};
+
+/// What a decision was about.
+pub struct Subject<'a> {
+    /// Not always a valid host: a bad name is logged too.
+    pub host: Result<&'a Host, &'a str>,
+    pub port: u16,
+    pub protocol: Protocol,
+    pub request: Option<(&'a str, &'a str)>,
+    pub address: Option<IpAddr>,
+    pub traffic: Option<&'a Arc<Traffic>>,
+    pub error: String,
+}
+
+/// A denial that has been logged.
+pub struct Refusal {
+    target: Option<Target>,
+    reason: Reason,
+    policy: Arc<Policy>,
+}
+
+/// What a run was denied, the most frequent first.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    pub denials: Vec<Denial>,
+    /// Those to destinations beyond the list.
+    pub others: u64,
+    pub audited: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Denial {
+    pub destination: String,
+    pub rule: String,
+    pub hint: String,
+    pub count: u64,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    denials: HashMap<(Result<Host, String>, u16, Protocol), Denial>,
+    others: u64,
+    audited: u64,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(host: Result<&'a Host, &'a str>, port: u16, protocol: Protocol) -> Self {
+        Self { host, port, protocol, request: None, address: None, traffic: None, error: String::new() }
+    }
+
+    pub fn of(intent: &'a Intent) -> Self {
+        let request = intent.request.as_ref().map(|(method, path)| (method.as_str(), path.sent.as_str()));
+        Self { request, ..Self::new(Ok(&intent.target.host), intent.target.port, intent.protocol) }
+    }
+}
+
+impl Session {
+    pub(super) fn deny(&self, process: &Process, subject: Subject, reason: Reason) -> Refusal {
+        let target = subject.host.ok().map(|host| Target { host: host.clone(), port: subject.port });
+        self.record(process, subject, &Decision::denied(reason.clone()));
+        Refusal { target, reason, policy: self.policy() }
+    }
+
+    pub(super) fn record(&self, process: &Process, mut subject: Subject, decision: &Decision) {
+        // A path can hold a secret, so it is logged only where the owner asked for requests to be judged.
+        subject.request = subject.request.filter(|_| decision.inspect || subject.protocol == Protocol::Https);
+        let event = || self.event(process, &subject, decision);
+        if decision.outcome == Outcome::Deny {
+            let mut tally = self.tally.lock();
+            let key = (subject.host.cloned().map_err(String::from), subject.port, subject.protocol);
+            if let Some(denial) = tally.denials.get_mut(&key) {
+                denial.count += 1;
+            } else if tally.denials.len() < 200 {
+                let event = event();
+                tally.denials.insert(
+                    key,
+                    Denial { destination: event.destination(), rule: event.rule, hint: event.hint, count: 1 },
+                );
+            } else {
+                tally.others += 1;
+            }
+        } else if decision.outcome == Outcome::Audit {
+            self.tally.lock().audited += 1;
+        }
+        let who = (&self.info.id, process.pid, &process.trigger);
+        let what = (subject.host, subject.port, subject.protocol, subject.request, &subject.error);
+        self.services.audit.decision((who, what, decision.outcome, decision.reason.identity()), event);
+    }
+
+    /// Logs a new question.
+    pub(super) fn announce(
+        &self,
+        process: &Process,
+        intent: &Intent,
+        decision: &Decision,
+        question: &Question,
+    ) {
+        let event = || Event {
+            hint: format!("openshell approvals allow {}", question.id),
+            ..self.event(process, &Subject::of(intent), decision)
+        };
+        self.services.audit.decision(question.id, event);
+    }
+
+    /// Logs what is outstanding, and sums up the run so far.
+    pub fn summary(&self) -> Summary {
+        while self.report_drops() {}
+        self.report_unfollowed(true);
+        let tally = self.tally.lock();
+        let mut denials: Vec<_> = tally.denials.values().cloned().collect();
+        denials.sort_by(|a, b| (b.count, &a.destination).cmp(&(a.count, &b.destination)));
+        Summary { denials, others: tally.others, audited: tally.audited }
+    }
+
+    fn event(&self, process: &Process, subject: &Subject, decision: &Decision) -> Event {
+        let (method, path) = subject.request.unwrap_or_default();
+        let mut event = Event {
+            time: Timestamp::now(),
+            count: 1,
+            run: self.info.id.clone(),
+            pid: process.pid,
+            address: subject.address,
+            decision: Some(decision.outcome),
+            sandbox: self.info.sandbox.to_string(),
+            host: subject.host.map_or_else(|text| clipped(text.as_bytes(), 255), Host::to_string),
+            port: subject.port,
+            protocol: Some(subject.protocol),
+            method: clipped(method.as_bytes(), 32),
+            path: clipped(path.as_bytes(), 512),
+            trigger: process.trigger.clone(),
+            exe: process.exe.clone(),
+            rule: decision.reason.label(),
+            source: decision.reason.source().map(ToString::to_string).unwrap_or_default(),
+            error: subject.error.clone(),
+            command: Some(process.command.clone()),
+            traffic: subject.traffic.cloned(),
+            ..Event::default()
+        };
+        if decision.outcome != Outcome::Allow {
+            event.hint = hint(&self.policy(), event.target().as_ref(), &decision.reason);
+        }
+        event
+    }
+}
+
+/// The command that would allow a target, or else the reason why none would.
+pub fn hint(policy: &Policy, target: Option<&Target>, reason: &Reason) -> String {
+    let command = |target: &Target, flag: &str| {
+        let sandbox = if *policy.file == *crate::policy::MAIN {
+            String::new()
+        } else {
+            format!(" --sandbox {}", policy.name)
+        };
+        format!("openshell policy allow {}{flag}{sandbox}", shell_word(&target.to_string()))
+    };
+    match (target, reason) {
+        (Some(target), Reason::Rule(rule)) if rule.action == Action::Deny => {
+            let narrower = rule.host.exact().is_none() && rule.host.matches(&target.host);
+            if narrower {
+                command(target, "")
+            } else {
+                format!("remove or narrow the deny rule at {}", rule.source)
+            }
+        }
+        (Some(target), Reason::Builtin(Builtin::INTERNAL)) => command(
+            target,
+            if matches!(&target.host, Host::Name(name) if !name.is_localhost()) { " --private" } else { "" },
+        ),
+        (Some(target), Reason::Builtin(Builtin::PROTOCOL)) => command(target, " --tcp"),
+        (
+            Some(target),
+            Reason::Rule(_) | Reason::Default(..) | Reason::Builtin(Builtin::UNANSWERED | Builtin::DECLINED),
+        ) => command(target, ""),
+        (_, Reason::Builtin(builtin)) => builtin.explanation.into(),
+        (None, _) => String::new(),
+    }
+}
+
+impl Refusal {
+    pub fn rule(&self) -> String {
+        self.reason.label()
+    }
+}
+
+/// The body of a 403.
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let target = self.target.as_ref().map_or("this request".into(), Target::to_string);
+        writeln!(f, "OpenShell denied {target} in sandbox {}.\nRule: {}", self.policy.name, self.reason)?;
+        match hint(&self.policy, self.target.as_ref(), &self.reason) {
+            hint if matches!(self.reason, Reason::Builtin(builtin) if builtin.explanation == hint) => Ok(()),
+            hint => writeln!(f, "Its owner can allow it, outside the sandbox: {hint}"),
+        }
+    }
+}

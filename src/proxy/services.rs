@@ -1,0 +1,113 @@
+//! What all of a gateway's runs share.
+
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    approvals::Approvals,
+    audit::Audit,
+    config::{Home, Settings},
+    dns::Upstream,
+};
+
+pub struct Services {
+    pub home: Home,
+    pub settings: Settings,
+    pub audit: Arc<Audit>,
+    pub upstream: Upstream,
+    pub approvals: Approvals,
+    /// The dashboard's and the explicit proxy's.
+    pub own_ports: OnceLock<Vec<u16>>,
+    /// How many connections the limit on open files leaves room for.
+    capacity: usize,
+    open: Mutex<HashMap<Arc<str>, usize>>,
+    pub last_connection: AtomicUsize,
+    own_addresses: Mutex<Option<(Instant, Vec<IpAddr>)>>,
+    /// Recent trouble, by the part that had it.
+    faults: Mutex<HashMap<&'static str, (Instant, String)>>,
+}
+
+impl Services {
+    pub fn new(home: Home, settings: Settings, audit: Arc<Audit>, file_limit: u64) -> Self {
+        let approvals = Approvals::new(*audit.newest.borrow());
+        let spare = (file_limit / 16).clamp(48, 4096);
+        Self {
+            home,
+            settings,
+            audit,
+            upstream: Upstream::default(),
+            approvals,
+            own_ports: OnceLock::new(),
+            capacity: (file_limit.saturating_sub(spare) / 2) as usize,
+            open: Mutex::default(),
+            last_connection: AtomicUsize::new(0),
+            own_addresses: Mutex::default(),
+            faults: Mutex::default(),
+        }
+    }
+
+    /// Counts a connection in. A sandbox may take nine tenths of the room that the others leave.
+    pub fn enter(&self, sandbox: &Arc<str>) -> Option<usize> {
+        let mut open = self.open.lock();
+        let all: usize = open.values().sum();
+        let own = open.entry(sandbox.clone()).or_default();
+        if *own >= self.settings.max_connections.min(self.capacity.saturating_sub(all - *own) * 9 / 10) {
+            self.note_fault(
+                "connections",
+                format!("sandbox {sandbox} is at its limit of {own} open connections"),
+            );
+            return None;
+        }
+        *own += 1;
+        Some(self.last_connection.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+
+    pub fn leave(&self, sandbox: &Arc<str>) {
+        let mut open = self.open.lock();
+        if open.get_mut(sandbox).map(|own| std::mem::replace(own, *own - 1)) == Some(1) {
+            open.remove(sandbox);
+        }
+    }
+
+    /// Whether the address is one of this machine's. When that can't be found out, it is.
+    pub fn is_own(&self, address: IpAddr) -> bool {
+        let mut cached = self.own_addresses.lock();
+        if cached.as_ref().is_none_or(|(at, _)| at.elapsed() > Duration::from_secs(1))
+            && let Ok(interfaces) = nix::ifaddrs::getifaddrs()
+        {
+            let addresses = interfaces.filter_map(|interface| {
+                let address = interface.address?;
+                address
+                    .as_sockaddr_in()
+                    .map(|v4| v4.ip().into())
+                    .or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+            });
+            *cached = Some((Instant::now(), addresses.collect()));
+        }
+        address.is_loopback()
+            || address.is_unspecified()
+            || cached.as_ref().is_none_or(|(_, own)| own.contains(&address))
+    }
+
+    pub fn note_fault(&self, part: &'static str, why: String) {
+        self.faults.lock().insert(part, (Instant::now(), why));
+    }
+
+    /// A fault is forgotten five seconds after it last happened.
+    pub fn fault(&self, part: &str) -> Option<String> {
+        self.faults
+            .lock()
+            .get(part)
+            .filter(|(at, _)| at.elapsed() < Duration::from_secs(5))
+            .map(|(_, why)| why.clone())
+    }
+}

@@ -1,0 +1,72 @@
+//! The policy in force, its reloads, and the register of runs.
+
+mod reload;
+mod runs;
+mod status;
+mod watch;
+
+use std::{
+    collections::BTreeMap,
+    num::NonZero,
+    sync::{Arc, OnceLock},
+};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+pub use reload::{InForce, Reloaded, last_good};
+pub use status::{Health, RunStatus, SandboxStatus, Status};
+use tokio::runtime::{Builder, Handle};
+
+use crate::{policy::Folder, proxy::Services};
+
+pub struct Runtime {
+    pub services: Arc<Services>,
+    /// Where the policy is read from.
+    source: Folder,
+    in_force: Mutex<Arc<InForce>>,
+    /// Held through a reload or a registration, so that no run misses a policy.
+    changing: Mutex<()>,
+    runs: Mutex<BTreeMap<String, runs::Run>>,
+    /// A run stays on one thread, so its connections need no hand-over, and a flood has a bounded reach.
+    workers: Vec<Handle>,
+    /// The dashboard's URL and the explicit proxy's address, once they are bound.
+    pub endpoints: OnceLock<(String, Option<std::net::SocketAddr>)>,
+}
+
+impl Runtime {
+    pub fn start(services: Arc<Services>, source: Folder) -> Result<Arc<Self>> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let workers = (0..cores.clamp(2, 8)).map(|_| spawn_thread("proxy")).collect::<Result<_>>()?;
+        let runtime = Arc::new(Self {
+            services,
+            source,
+            in_force: Mutex::default(),
+            changing: Mutex::default(),
+            runs: Mutex::default(),
+            workers,
+            endpoints: OnceLock::new(),
+        });
+        runtime.first_load()?;
+        watch::start(runtime.clone())?;
+        Ok(runtime)
+    }
+
+    pub fn in_force(&self) -> Arc<InForce> {
+        self.in_force.lock().clone()
+    }
+
+    /// The policy folder as it is on disk now.
+    pub fn folder(&self) -> Result<Folder> {
+        Ok(self.source.clone())
+    }
+}
+
+/// A thread that runs whatever is spawned on the returned handle.
+pub fn spawn_thread(name: &str) -> Result<Handle> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name(name.into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}

@@ -1,0 +1,104 @@
+//! The dashboard's page and its JSON API. `docs/dashboard.md` describes the API.
+
+mod api;
+mod auth;
+mod events;
+mod page;
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+pub use auth::{ADMIN_TOKEN, VIEW_TOKEN};
+use axum::{
+    Json, Router,
+    http::StatusCode,
+    middleware,
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use tokio::sync::Semaphore;
+
+use crate::runtime::Runtime;
+
+const MAX_CLIENTS: usize = 128;
+
+struct App {
+    runtime: Arc<Runtime>,
+    gate: auth::Gate,
+}
+
+type Shared = axum::extract::State<Arc<App>>;
+
+/// An error reply: `{"error": "…"}`.
+struct Failure(StatusCode, String);
+
+pub fn dashboard_url(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    format!("http://{address}/openShell/dashboard")
+}
+
+pub fn serve(
+    runtime: Arc<Runtime>,
+    listener: std::net::TcpListener,
+) -> anyhow::Result<impl Future<Output = ()>> {
+    let app = Arc::new(App { gate: auth::Gate::new(&runtime.services, listener.local_addr()?)?, runtime });
+    let router = Router::new()
+        .route("/openShell/api/session", get(auth::session))
+        .route("/openShell/api/events", get(events::list))
+        .route("/openShell/api/events/{id}", get(events::one))
+        .route("/openShell/api/stream", get(events::stream))
+        .merge(api::routes())
+        .route_layer(middleware::from_fn_with_state(app.clone(), auth::require))
+        .route("/openShell/api/origin", get(auth::origin))
+        .merge(page::routes())
+        .layer(middleware::map_response(page::harden))
+        .with_state(app);
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let places = Arc::new(Semaphore::new(MAX_CLIENTS));
+    Ok(async move {
+        while let Ok(place) = places.clone().acquire_owned().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            let _ = stream.set_nodelay(true);
+            let mut builder = hyper::server::conn::http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(10));
+            let connection =
+                builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+            tokio::spawn(async move { (connection.await.ok(), drop(place)) });
+        }
+    })
+}
+
+/// Runs work that reads files or takes long, off the dashboard's thread.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> Result<Json<T>, Failure> {
+    let result = tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Failure(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    Ok(Json(result?))
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self(StatusCode::BAD_REQUEST, format!("{error:#}"))
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.0, Json(serde_json::json!({ "error": self.1 }))).into_response()
+    }
+}
