@@ -18,7 +18,12 @@ macro_rules! assets {
 }
 
 /// Served under `/openShell/assets/`.
-const ASSETS: &[(&str, &str)] = assets![];
+const ASSETS: &[(&str, &str)] = assets![
+    "base.css" "layout.css" "overlays.css" "panels.css" "tables.css" "api.js" "blocked.js" "change.js"
+    "connections.js" "details.js" "dom.js" "filter.js" "format.js" "frame.js" "log.js" "main.js" "parts.js"
+    "policy.js" "processes.js" "questions.js" "rules.js" "schedule.js" "signin.js" "storage.js" "stream.js"
+    "timeline.js" "logo.svg"
+];
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";

@@ -1,0 +1,165 @@
+// Connections that an `ask` rule holds: a card with a countdown for each, and a notification.
+
+import { changed, get, now, send, session } from "./api.js";
+import { byId, h, printable, render } from "./dom.js";
+import { hostAndPort, plural } from "./format.js";
+import { code, reason, toast } from "./parts.js";
+
+/** @import { Question } from "./types.js" */
+/** @typedef {{question: Question, seen: number, scope: HTMLElement, notification?: Notification}} Held */
+
+const SCOPES = { once: "This once", run: "For this run", always: "Always (writes a rule)" };
+const CARDS = 5;
+/** A program can withdraw one question to slide another under the pointer, so a card that moved waits. */
+const SETTLING = 600;
+
+/** @type {Map<number, Held>} */
+const held = new Map();
+/**
+ * Which question is in each place, and since when.
+ * @type {{id: number, since: number}[]}
+ */
+let places = [];
+
+export function startQuestions() {
+  const bell = byId("notify");
+  bell.hidden = window.Notification?.permission !== "default";
+  bell.onclick = async () => {
+    const permission = await Notification.requestPermission();
+    bell.hidden = permission !== "default";
+    if (permission === "granted") toast("You will be notified when a connection waits for an answer.");
+  };
+  setInterval(() => held.size && draw(), 250);
+}
+
+export async function refreshQuestions() {
+  /** @type {Question[]} */
+  const questions = await get("approvals");
+  for (const id of held.keys()) if (!questions.some((question) => question.id === id)) forget(id);
+  for (const question of questions) {
+    const known = held.get(question.id) ?? {
+      seen: now(),
+      scope: scopeMenu(),
+      notification: notify(question),
+    };
+    held.set(question.id, { ...known, question });
+  }
+  draw();
+}
+
+function draw() {
+  for (const [id, { question }] of held) if (Date.parse(question.expires) < now()) forget(id);
+  const present = new Map(
+    [...byId("questions").children].map((card) => [card.getAttribute("data-key"), card]),
+  );
+  const shown = [...held.values()].slice(0, CARDS);
+  const time = performance.now();
+  places = shown.map(({ question: { id } }, index) =>
+    places[index]?.id === id ? places[index] : { id, since: time },
+  );
+  const cards = shown.map((entry, index) => {
+    const element = present.get(String(entry.question.id)) ?? card(entry);
+    render(element.children[0], ...countdown(entry));
+    render(element.children[1], ...wording(entry.question));
+    for (const button of element.querySelectorAll("button"))
+      button.disabled = time - places[index].since < SETTLING;
+    return element;
+  });
+  render(
+    byId("questions"),
+    ...cards,
+    held.size > CARDS && h("small", {}, `${held.size - CARDS} more are waiting.`),
+  );
+  document.title = held.size ? `(${held.size}) OpenShell` : "OpenShell";
+}
+
+/** @param {number} id */
+function forget(id) {
+  held.get(id)?.notification?.close();
+  held.delete(id);
+}
+
+/** @param {Held} entry */
+function card(entry) {
+  const { id } = entry.question;
+  const controls = session.admin
+    ? [
+        entry.scope,
+        h("button", { onclick: () => answer(entry, false) }, "Deny"),
+        h("button.primary", { onclick: () => answer(entry, true) }, "Allow"),
+      ]
+    : [code(`openshell approvals allow ${id}`)];
+  const attributes = { "data-key": id, role: "group", "aria-label": `Allow ${hostAndPort(entry.question)}?` };
+  return h(
+    "div.question",
+    attributes,
+    h("div.countdown", { role: "timer" }),
+    h("div.grow"),
+    h("div.buttons", {}, ...controls),
+  );
+}
+
+/** @param {Held} entry */
+function countdown({ question, seen }) {
+  const end = Date.parse(question.expires);
+  const left = Math.max(0, end - now());
+  return [
+    `${Math.ceil(left / 1000)} s`,
+    h("progress", { max: end - seen, value: left, "aria-hidden": "true" }),
+  ];
+}
+
+/** @param {Question} question */
+function wording(question) {
+  const { trigger, request, sandbox, exe, waiting } = question;
+  const about = [sandbox, exe, `${plural(waiting, "connection")} held`, "denied if nobody answers"];
+  return [
+    h(
+      "p",
+      {},
+      h("strong", {}, trigger || "A program"),
+      " wants to reach ",
+      h("strong", {}, hostAndPort(question)),
+      request && h("span", {}, " ", code(request.join(" "))),
+    ),
+    h("small", {}, about.filter(Boolean).join(" · ")),
+  ];
+}
+
+function scopeMenu() {
+  const options = Object.entries(SCOPES).map(([value, label]) => h("option", { value }, label));
+  return h("select", { "aria-label": "For how long" }, ...options);
+}
+
+/**
+ * @param {Held} entry
+ * @param {boolean} allow
+ */
+async function answer({ question, scope }, allow) {
+  try {
+    await send("POST", `approvals/${question.id}`, {
+      allow,
+      scope: /** @type {HTMLSelectElement} */ (scope).value,
+    });
+    toast(`${allow ? "Allowed" : "Denied"} ${hostAndPort(question)}.`);
+  } catch (error) {
+    toast(reason(error), "warning");
+  }
+  changed();
+}
+
+/** @param {Question} question */
+function notify(question) {
+  if (window.Notification?.permission !== "granted") return undefined;
+  try {
+    const notification = new Notification(printable(`Allow ${hostAndPort(question)}?`), {
+      body: printable(`${question.trigger} is waiting in the sandbox ${question.sandbox}.`),
+      tag: `openshell-${question.id}`,
+    });
+    notification.onclick = () => window.focus();
+    return notification;
+  } catch {
+    // Phones allow notifications only from a service worker. The card and the title remain.
+    return undefined;
+  }
+}

@@ -1,0 +1,65 @@
+// Follows the gateway's events, and takes up again where it left off.
+
+import { get, request } from "./api.js";
+import { pause } from "./schedule.js";
+
+/** @import { LogEvent } from "./types.js" */
+
+/** The gateway sends an empty line every ten seconds, so a longer silence is a dead connection. */
+const SILENCE = 25_000;
+
+/**
+ * @param {object} listener
+ * @param {(events: LogEvent[]) => void} listener.events In order, each once.
+ * @param {() => void} listener.restart What came before does not lead up to what follows: fetch it anew.
+ * @param {(live: boolean) => void} listener.state
+ */
+export async function follow(listener) {
+  /** @type {number | undefined} */
+  let last;
+  for (let failures = 0; ; failures++) {
+    try {
+      if (last === undefined) {
+        last = /** @type {LogEvent[]} */ (await get("events", { last: 1 }))[0]?.id ?? 0;
+        listener.restart();
+      }
+      for await (const events of batches(last)) {
+        failures = 0;
+        listener.state(true);
+        if (!events.length) continue;
+        if (events[0].id !== last + 1) listener.restart();
+        last = events[events.length - 1].id;
+        listener.events(events);
+      }
+    } catch {
+      // Whatever broke the stream, the remedy is to open it again.
+    }
+    listener.state(false);
+    await pause(Math.min(250 * 2 ** failures, 3000));
+  }
+}
+
+/**
+ * @param {number} after
+ * @returns {AsyncGenerator<LogEvent[]>}
+ */
+async function* batches(after) {
+  const control = new AbortController();
+  const watch = () => setTimeout(() => control.abort(), SILENCE);
+  let watchdog = watch();
+  try {
+    const { body } = await request("stream", { after }, { signal: control.signal });
+    const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
+    let unfinished = "";
+    for (let chunk; (chunk = (await reader?.read())?.value) !== undefined;) {
+      clearTimeout(watchdog);
+      watchdog = watch();
+      const lines = (unfinished + chunk).split("\n");
+      unfinished = lines.pop() ?? "";
+      yield lines.filter(Boolean).map((line) => JSON.parse(line));
+    }
+  } finally {
+    clearTimeout(watchdog);
+    control.abort();
+  }
+}

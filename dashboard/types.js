@@ -1,0 +1,108 @@
+// The shapes of the API's replies. Only the type checker reads this file.
+
+/** @typedef {"allow" | "deny" | "ask" | "audit"} Decision */
+
+/**
+ * @typedef {object} LogEvent
+ * @property {number} id
+ * @property {string} time
+ * @property {number} count
+ * @property {string} kind
+ * @property {Decision} [decision]
+ * @property {string} sandbox
+ * @property {string} run
+ * @property {string} host
+ * @property {number} port
+ * @property {string} [protocol]
+ * @property {string} [address]
+ * @property {string} [method]
+ * @property {string} [path]
+ * @property {string} trigger
+ * @property {number} pid
+ * @property {string} exe
+ * @property {string} rule
+ * @property {string} source
+ * @property {string} [hint]
+ * @property {string} [message]
+ * @property {string} [error]
+ */
+
+/**
+ * @typedef {object} EventDetails
+ * @property {string | null} command
+ * @property {{sent: number, received: number, seconds: number, open: boolean} | null} traffic
+ */
+
+/**
+ * @typedef {object} Status
+ * @property {string} version
+ * @property {string} last_reload
+ * @property {Problem[] | null} reload_error
+ * @property {Sandbox[]} sandboxes
+ * @property {Run[]} runs
+ * @property {Record<string, string | null>} health
+ */
+
+/** @typedef {{severity: string, file: string, line: number, message: string, fix: string, excerpt: string}} Problem */
+/** @typedef {{name: string, file: string, default: Decision, audit: boolean, allow: number, deny: number, ask: number}} Sandbox */
+/** @typedef {{id: string, kind: string, sandbox: string, command: string, audit: boolean, started: string, connections: number}} Run */
+/** @typedef {{pid: number, exe: string, trigger: string, command: string}} Process */
+/** @typedef {{minute: number, counts: Partial<Record<Decision, number>>}} Minute */
+/** @typedef {LogEvent & {allowed_now: boolean}} Blocked */
+/** @typedef {{blocked: Blocked[], timeline: Minute[]}} Summary */
+
+/**
+ * @typedef {object} Connection
+ * @property {number} id
+ * @property {string} sandbox
+ * @property {string} target
+ * @property {string} protocol
+ * @property {string | null} address
+ * @property {string} trigger
+ * @property {number} pid
+ * @property {number} sent
+ * @property {number} received
+ * @property {number} seconds
+ */
+
+/**
+ * @typedef {object} Rule
+ * @property {Decision} action
+ * @property {string} host
+ * @property {string} ports
+ * @property {string} conditions
+ * @property {string} [comment]
+ * @property {string} source
+ * @property {number} hits
+ */
+
+/**
+ * @typedef {object} Verdict
+ * @property {string} target
+ * @property {string} sandbox
+ * @property {Decision} decision
+ * @property {boolean} allowed
+ * @property {string} rule
+ * @property {string | null} source
+ * @property {string | null} hint
+ * @property {boolean} inspected
+ */
+
+/** @typedef {{action: "allow" | "deny", target: string, sandbox: string, private?: boolean, tcp?: boolean}} Edit */
+/** @typedef {{file: string, line: number, removed: string[], added: string[]}} Change */
+/** @typedef {{applied: boolean, message: string, changes: Change[]}} EditResult */
+
+/**
+ * @typedef {object} Question
+ * @property {number} id
+ * @property {string} host
+ * @property {number} port
+ * @property {[string, string] | null} request
+ * @property {string} sandbox
+ * @property {string} trigger
+ * @property {string} exe
+ * @property {string} expires
+ * @property {number} waiting
+ */
+
+export {};
