@@ -1,6 +1,7 @@
 //! The project's own tasks.
 
 mod bench;
+mod javascript;
 mod packages;
 mod shell;
 mod test;
@@ -17,6 +18,8 @@ enum Task {
         /// Run only the tests whose names contain one of these
         filters: Vec<String>,
     },
+    /// Lint the JavaScript, and check the dashboard's types
+    CheckJs,
     /// Measure start-up time and bulk rate, beside nginx
     Bench {
         /// Measure this openshell, not a fresh release build
@@ -28,6 +31,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Test { filters } => test::run(&filters),
+        Task::CheckJs => javascript::check(),
         Task::Bench { binary } => bench::run(binary),
     }
 }
