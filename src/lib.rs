@@ -2,7 +2,11 @@
 //!
 //! `docs/architecture.md` follows one connection through these modules. Each group uses only those below it.
 
+pub mod cli;
+
 pub mod gateway;
+pub mod sandbox;
+pub mod tools;
 
 pub mod control;
 pub mod web;

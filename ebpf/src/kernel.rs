@@ -67,10 +67,9 @@ pub fn protocol(ctx: &SockAddrContext) -> u16 {
 #[inline(always)]
 pub fn local_address(ctx: &SockOpsContext) -> Address {
     let c = ctx.ops;
-    if read!(c, family) == AF_INET {
-        return mapped(read!(c, local_ip4));
-    }
-    [read!(c, local_ip6[0]), read!(c, local_ip6[1]), read!(c, local_ip6[2]), read!(c, local_ip6[3])]
+    let v4 = mapped(read!(c, local_ip4));
+    let v6 = [read!(c, local_ip6[0]), read!(c, local_ip6[1]), read!(c, local_ip6[2]), read!(c, local_ip6[3])];
+    if read!(c, family) == AF_INET { v4 } else { v6 }
 }
 
 /// Reno is always built in, and does not pace.

@@ -22,11 +22,15 @@ pub struct Filter {
     /// Ids, both exclusive.
     pub before: Option<u64>,
     pub after: Option<u64>,
+    /// Only decisions, and what went wrong.
+    #[serde(skip)]
+    pub brief: bool,
 }
 
 impl Filter {
     pub fn accepts(&self, event: &Event) -> bool {
-        self.decision.is_none_or(|wanted| event.decision == Some(wanted))
+        (!self.brief || event.decision.is_some() || !event.error.is_empty())
+            && self.decision.is_none_or(|wanted| event.decision == Some(wanted))
             && self.host.as_ref().is_none_or(|part| event.host.contains(&part.to_ascii_lowercase()))
             && self
                 .program
@@ -39,8 +43,32 @@ impl Filter {
             && self.after.is_none_or(|id| event.id > id)
     }
 
-    /// The last `limit` events that it accepts, oldest first. Lines that can't match are not parsed.
+    /// The last `limit` events that it accepts, oldest first.
     pub fn search(&self, reader: &Reader, limit: usize) -> io::Result<Vec<Event>> {
+        reader.last(limit, self.sieve(), |event| self.accepts(event))
+    }
+
+    /// Passes on the same events. With no limit, it holds none of them in memory.
+    pub fn replay(
+        &self,
+        reader: &Reader,
+        limit: usize,
+        mut each: impl FnMut(Event) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if limit < usize::MAX {
+            return self.search(reader, limit)?.into_iter().try_for_each(each);
+        }
+        let sieve = self.sieve();
+        reader.forwards(|line| {
+            let event = (sieve(line) == ControlFlow::Continue(true))
+                .then(|| serde_json::from_slice(line).ok())
+                .flatten();
+            event.filter(|event| self.accepts(event)).map_or(Ok(()), &mut each)
+        })
+    }
+
+    /// Spares the parsing of lines that can't match. `Break` means that no earlier line can.
+    fn sieve(&self) -> impl Fn(&[u8]) -> ControlFlow<(), bool> {
         let decision =
             self.decision.map(|outcome| format!("\"decision\":\"{}\"", outcome.to_string().to_lowercase()));
         let words = [
@@ -49,8 +77,8 @@ impl Filter {
             self.sandbox.clone(),
         ];
         let unescaped = words.iter().flatten().filter(|word| !word.contains(['"', '\\']));
-        let finders: Vec<_> = unescaped.chain(&decision).map(Finder::new).collect();
-        let sieve = |line: &[u8]| {
+        let finders: Vec<_> = unescaped.chain(&decision).map(|word| Finder::new(word).into_owned()).collect();
+        move |line: &[u8]| {
             let (id, time) = id_and_time(line).unzip();
             let time = time.filter(|_| self.since.or(self.until).is_some()).and_then(parse_time);
             // Events are only nearly in the order of their times.
@@ -62,8 +90,7 @@ impl Filter {
             let too_new = id.zip(self.before).is_some_and(|(id, before)| id >= before)
                 || time.zip(self.until).is_some_and(|(time, until)| time > until);
             ControlFlow::Continue(!too_new && finders.iter().all(|finder| finder.find(line).is_some()))
-        };
-        reader.last(limit, sieve, |event| self.accepts(event))
+        }
     }
 }
 

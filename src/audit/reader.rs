@@ -127,6 +127,15 @@ impl Reader {
         }
     }
 
+    pub(super) fn forwards(&self, mut each: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+        for (file, length) in &self.files {
+            BufReader::with_capacity(1 << 16, io::Read::take(file, *length))
+                .split(b'\n')
+                .try_for_each(|line| each(&line?))?;
+        }
+        Ok(())
+    }
+
     fn backwards(&self, mut each: impl FnMut(&[u8]) -> ControlFlow<()>) -> io::Result<()> {
         // Far longer than any line that we write.
         let mut buffer = vec![0; 256 << 10];

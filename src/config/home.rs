@@ -84,6 +84,10 @@ impl Home {
         self.runs().join(format!("{run}.{extension}"))
     }
 
+    pub fn remove_run_files(&self, run: &str) {
+        ["names", "sock"].iter().for_each(|extension| drop(fs::remove_file(self.run_file(run, extension))));
+    }
+
     /// The file behind a lock, not yet locked.
     pub fn lock_file(&self, name: &str) -> io::Result<File> {
         File::options().create(true).append(true).mode(0o600).open(self.state(&format!("{name}.lock")))

@@ -4,6 +4,7 @@ mod address;
 mod name;
 mod ports;
 mod target;
+pub mod tls;
 
 pub use address::{embedded_v4, is_internal};
 pub use name::Name;

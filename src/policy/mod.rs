@@ -14,6 +14,7 @@ mod pattern;
 mod request_path;
 #[cfg(test)]
 pub(crate) mod tests;
+mod verdict;
 
 pub use builtin::Builtin;
 pub use decide::{Decision, Outcome, Program, Query, Reason};
@@ -22,6 +23,7 @@ pub use files::{Access, FileRule, Files};
 pub use folder::{Folder, Loaded, MAIN};
 pub use globs::Globs;
 pub use model::{Action, Expectation, Limits, Listed, Network, Policy, PolicySet, Probe, Rule};
-pub use parse::{keys, program_path};
+pub use parse::{keys, program_path, sandbox_name};
 pub use pattern::{Breadth, HostPattern};
 pub use request_path::RequestPath;
+pub use verdict::Verdict;

@@ -25,7 +25,7 @@ pub async fn first(addresses: &[IpAddr], port: u16) -> io::Result<(TcpStream, Ip
         attempts.extend(untried.next().copied().map(connect));
         match timeout(STAGGER, attempts.next()).await {
             Ok(Some(Ok(connected))) => return Ok(connected),
-            Ok(Some(Err(error))) => drop(first_error.get_or_insert(error)),
+            Ok(Some(Err(error))) => first_error = first_error.or(Some(error)),
             Ok(None) => return Err(first_error.unwrap_or(io::ErrorKind::AddrNotAvailable.into())),
             Err(_) => {}
         }

@@ -10,7 +10,7 @@ mod http;
 mod judge;
 mod lookups;
 mod permit;
-mod relay;
+pub mod relay;
 mod report;
 mod route;
 mod services;
@@ -20,6 +20,6 @@ mod wire;
 
 pub use accept::{serve_capture, serve_explicit};
 pub use connection::OpenConnection;
-pub use report::{Denial, Summary, hint};
+pub use report::{Denial, Summary};
 pub use services::Services;
 pub use session::{RunInfo, RunKind, Session};

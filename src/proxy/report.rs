@@ -11,8 +11,8 @@ use crate::{
     audit::{Event, Protocol, Traffic},
     capture::Process,
     net::{Host, Target},
-    os::text::{clipped, shell_word},
-    policy::{Action, Builtin, Decision, Outcome, Policy, Reason},
+    os::text::clipped,
+    policy::{Decision, Outcome, Policy, Reason},
 };
 
 /// What a decision was about.
@@ -152,42 +152,9 @@ impl Session {
             ..Event::default()
         };
         if decision.outcome != Outcome::Allow {
-            event.hint = hint(&self.policy(), event.target().as_ref(), &decision.reason);
+            event.hint = self.policy().hint(event.target().as_ref(), &decision.reason);
         }
         event
-    }
-}
-
-/// The command that would allow a target, or else the reason why none would.
-pub fn hint(policy: &Policy, target: Option<&Target>, reason: &Reason) -> String {
-    let command = |target: &Target, flag: &str| {
-        let sandbox = if *policy.file == *crate::policy::MAIN {
-            String::new()
-        } else {
-            format!(" --sandbox {}", policy.name)
-        };
-        format!("openshell policy allow {}{flag}{sandbox}", shell_word(&target.to_string()))
-    };
-    match (target, reason) {
-        (Some(target), Reason::Rule(rule)) if rule.action == Action::Deny => {
-            let narrower = rule.host.exact().is_none() && rule.host.matches(&target.host);
-            if narrower {
-                command(target, "")
-            } else {
-                format!("remove or narrow the deny rule at {}", rule.source)
-            }
-        }
-        (Some(target), Reason::Builtin(Builtin::INTERNAL)) => command(
-            target,
-            if matches!(&target.host, Host::Name(name) if !name.is_localhost()) { " --private" } else { "" },
-        ),
-        (Some(target), Reason::Builtin(Builtin::PROTOCOL)) => command(target, " --tcp"),
-        (
-            Some(target),
-            Reason::Rule(_) | Reason::Default(..) | Reason::Builtin(Builtin::UNANSWERED | Builtin::DECLINED),
-        ) => command(target, ""),
-        (_, Reason::Builtin(builtin)) => builtin.explanation.into(),
-        (None, _) => String::new(),
     }
 }
 
@@ -202,7 +169,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let target = self.target.as_ref().map_or("this request".into(), Target::to_string);
         writeln!(f, "OpenShell denied {target} in sandbox {}.\nRule: {}", self.policy.name, self.reason)?;
-        match hint(&self.policy, self.target.as_ref(), &self.reason) {
+        match self.policy.hint(self.target.as_ref(), &self.reason) {
             hint if matches!(self.reason, Reason::Builtin(builtin) if builtin.explanation == hint) => Ok(()),
             hint => writeln!(f, "Its owner can allow it, outside the sandbox: {hint}"),
         }

@@ -168,7 +168,7 @@ async fn sniff(
         match timeout(wait, read).await.ok().transpose()? {
             Some(Ok(Some(opening))) => return Ok(Some(opening)),
             Some(Ok(None)) if sniffer.in_hello() => {
-                drop(deadline.get_or_insert(tokio::time::Instant::now() + PATIENCE))
+                deadline = deadline.or(Some(tokio::time::Instant::now() + PATIENCE))
             }
             Some(Ok(None)) if patience == Duration::MAX => return Ok(None),
             Some(Ok(None)) => {}

@@ -105,8 +105,7 @@ mod tests {
     use super::*;
 
     fn hello(name: &str) -> Vec<u8> {
-        let builder =
-            rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let builder = rustls::ClientConfig::builder_with_provider(crate::net::tls::provider());
         let mut config = builder
             .with_safe_default_protocol_versions()
             .unwrap()

@@ -77,9 +77,7 @@ impl Runtime {
         self.services.audit.flush(|run| run == id);
         self.services.audit.notice(event(&session.info, Kind::Exit, how));
         self.services.audit.flush(|run| run == id);
-        for extension in ["names", "sock"] {
-            let _ = std::fs::remove_file(self.services.home.run_file(id, extension));
-        }
+        self.services.home.remove_run_files(id);
         Some(summary)
     }
 

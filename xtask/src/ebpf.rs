@@ -24,7 +24,8 @@ pub fn build(check: bool) -> Result<()> {
     let library = install_library(&tools)?;
 
     let mut flags = vec!["-Clink-arg=--btf".to_owned(), "-Ctarget-cpu=v3".to_owned()];
-    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from).or(env::home_dir().map(|home| home.join(".cargo")));
+    let cargo_home =
+        env::var_os("CARGO_HOME").map(PathBuf::from).or(env::home_dir().map(|home| home.join(".cargo")));
     let registries = fs::read_dir(cargo_home.context("no cargo home")?.join("registry/src"))?;
     for folder in registries.flatten().map(|entry| entry.path()).chain([library.clone(), root.to_owned()]) {
         flags.push(format!("--remap-path-prefix={}=/build", folder.display()));
@@ -71,7 +72,10 @@ fn install_library(tools: &Path) -> Result<PathBuf> {
     let sysroot = PathBuf::from(output(Command::new("rustc").arg("--print=sysroot"))?.trim());
     let conda = tools.join("rust-src");
     let find = || {
-        [&sysroot, &conda].into_iter().map(|prefix| prefix.join("lib/rustlib/src/rust/library")).find(|p| p.exists())
+        [&sysroot, &conda]
+            .into_iter()
+            .map(|prefix| prefix.join("lib/rustlib/src/rust/library"))
+            .find(|p| p.exists())
     };
     if find().is_none() && output(Command::new("rustup").args(["component", "add", "rust-src"])).is_err() {
         let create = ["create", "-y", "-q", "--no-deps", "-c", "conda-forge", "-p"];
@@ -82,7 +86,10 @@ fn install_library(tools: &Path) -> Result<PathBuf> {
 
 fn output(command: &mut Command) -> Result<String> {
     let name = command.get_program().display().to_string();
-    let output = command.stderr(std::process::Stdio::inherit()).output().with_context(|| format!("starting {name}"))?;
+    let output = command
+        .stderr(std::process::Stdio::inherit())
+        .output()
+        .with_context(|| format!("starting {name}"))?;
     ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stdout));
     Ok(String::from_utf8(output.stdout)?)
 }

@@ -178,7 +178,7 @@ impl Loader<'_> {
 }
 
 /// It names a folder and the run's host, so it is kept plain.
-fn sandbox_name(text: &str) -> Result<Arc<str>, &'static str> {
+pub fn sandbox_name(text: &str) -> Result<Arc<str>, &'static str> {
     let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     let valid = plain && text.len() <= 63 && text.starts_with(|c: char| c.is_ascii_alphanumeric());
     valid

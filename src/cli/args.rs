@@ -1,0 +1,224 @@
+//! The command line.
+
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::{
+    config::Settings,
+    net::Target,
+    sandbox::{Publish, view::Bind},
+};
+
+#[derive(Parser)]
+#[command(
+    name = "openshell",
+    version,
+    about,
+    after_help = "Examples:
+  openshell run -- claude                 run an agent under the default policy
+  openshell logs policy --denied          see what was denied
+  openshell policy allow example.com      allow it, with no restart
+  openshell dashboard                     print the dashboard's address
+
+Policies are in ~/.openShell/policies, or under $OPENSHELL_HOME."
+)]
+pub struct Cli {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+    #[command(subcommand)]
+    pub(super) command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a command, or a shell, confined by a policy
+    Run(Run),
+    /// Run a second command in a run that is under way
+    Exec(Exec),
+    /// Open one more port into a run that is under way
+    #[command(after_help = "Example:\n  openshell publish 1455    let a browser reach a sign-in callback")]
+    Publish {
+        #[arg(value_name = "[ADDR:]PORT[:INSIDE]")]
+        port: Publish,
+        #[command(flatten)]
+        which: Which,
+    },
+    /// Check, show and change the policy
+    Policy {
+        /// The sandbox, if not that of main.yaml
+        #[arg(long, global = true, value_name = "NAME")]
+        sandbox: Option<String>,
+        #[command(subcommand)]
+        command: Policy,
+    },
+    /// Show the log of decisions
+    Logs(Logs),
+    /// Print the dashboard's address, signed in
+    Dashboard {
+        /// With a token that can only view, and works from any origin
+        #[arg(long)]
+        view: bool,
+    },
+    /// Show the gateway, its runs and its health
+    Status,
+    /// Run the gateway in the foreground
+    Serve(Serve),
+    /// Stop the gateway
+    Stop {
+        /// Even while it has runs, which then end
+        #[arg(long)]
+        force: bool,
+    },
+    /// Print a completion script
+    #[command(after_help = "Example:\n  source <(openshell completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  openshell run -- claude
+  openshell run --audit -- ./agent.py
+  openshell run --publish 18789 -- openclaw gateway
+  openshell run --bind ~/data:/data:r --env MODE=test -- make
+
+It exits as the command does. Its own failures are 125; 126 and 127 mean that the command can't be run or found.")]
+pub struct Run {
+    /// The sandbox, if not that of main.yaml
+    #[arg(long, value_name = "NAME")]
+    pub sandbox: Option<String>,
+    /// Let through, and log, what only the default would deny
+    #[arg(long)]
+    pub audit: bool,
+    /// Carry a port of the host's loopback, or of ADDR, into the run
+    #[arg(long, value_name = "[ADDR:]PORT[:INSIDE]")]
+    pub publish: Vec<Publish>,
+    /// Show one more path; MODE is r, rw or w
+    #[arg(long, value_name = "HOST:INSIDE:MODE")]
+    pub bind: Vec<Bind>,
+    /// Run the command as this user (root only)
+    #[arg(long, value_name = "NAME")]
+    pub user: Option<String>,
+    #[command(flatten)]
+    pub command: CommandLine,
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  openshell exec -- openclaw status")]
+pub struct Exec {
+    #[command(flatten)]
+    pub which: Which,
+    #[command(flatten)]
+    pub command: CommandLine,
+}
+
+#[derive(Args)]
+pub struct CommandLine {
+    /// Set a variable, whatever the policy says; K alone passes yours
+    #[arg(long, value_name = "K=V")]
+    pub env: Vec<String>,
+    #[arg(trailing_var_arg = true, value_name = "CMD", value_hint = clap::ValueHint::CommandWithArguments)]
+    pub words: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Which {
+    /// The run's id, when there are several
+    #[arg(long, value_name = "ID")]
+    pub run: Option<String>,
+    /// Or its sandbox
+    #[arg(long, value_name = "NAME", conflicts_with = "run")]
+    pub sandbox: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The dashboard's address [default: 127.0.0.1:18700]
+    #[arg(long, value_name = "ADDR", value_parser = Settings::parse_address)]
+    pub listen: Option<SocketAddr>,
+    /// Also serve an ordinary HTTP proxy here, under the default sandbox
+    #[arg(long, value_name = "ADDR", value_parser = Settings::parse_address)]
+    pub proxy: Option<SocketAddr>,
+    #[arg(long, hide = true)]
+    pub detached: bool,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  openshell logs policy --denied --follow\n  openshell logs policy --last 1000 --json"
+)]
+pub struct Logs {
+    #[arg(value_parser = ["policy"], default_value = "policy")]
+    pub log: String,
+    /// How many to show
+    #[arg(long, value_name = "N")]
+    pub last: Option<usize>,
+    /// Only denials
+    #[arg(long)]
+    pub denied: bool,
+    /// Go on printing as they come
+    #[arg(long, short)]
+    pub follow: bool,
+    /// Only this sandbox's
+    #[arg(long, value_name = "NAME")]
+    pub sandbox: Option<String>,
+    /// Only hosts that contain this
+    #[arg(long, value_name = "TEXT")]
+    pub host: Option<String>,
+    /// Also reloads, edits, and the starts and ends of runs
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Policy {
+    /// Report every problem in the policy files
+    Validate,
+    /// Put the files in force now (saving them does too)
+    Reload,
+    /// List the rules
+    Show {
+        /// Those in force, which may differ from the files
+        #[arg(long)]
+        active: bool,
+    },
+    /// Say what would happen to a connection, a path or a variable, and by which rule
+    Check(Check),
+    /// Start again from a ready-made policy
+    #[command(subcommand)]
+    Preset(Preset),
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  openshell policy check imap.gmail.com:993
+  openshell policy check api.github.com --method POST --path /repos/me/x/issues
+  openshell policy check --path ~/.ssh
+  openshell policy check --env GITHUB_TOKEN
+
+It exits with 0 if that is allowed, and 1 if not.")]
+pub struct Check {
+    #[arg(value_name = "HOST[:PORT]", required_unless_present_any = ["path", "env"])]
+    pub target: Option<Target>,
+    /// The program that connects
+    #[arg(long, value_name = "PATH", requires = "target")]
+    pub process: Option<String>,
+    /// The request's method
+    #[arg(long, requires = "target")]
+    pub method: Option<String>,
+    /// A file; or, with a host, the request's path
+    #[arg(long)]
+    pub path: Option<PathBuf>,
+    /// A variable
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["target", "path"])]
+    pub env: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Preset {
+    /// Name the presets
+    List,
+    /// Replace main.yaml with one, keeping a backup
+    Apply { name: String },
+}

@@ -1,0 +1,159 @@
+//! Arguments and printing, and nothing else.
+
+mod args;
+mod gateway;
+mod logs;
+mod policy;
+mod run;
+mod show;
+
+use std::{io, process::ExitCode};
+
+use anyhow::{Context as _, Result};
+pub use args::Cli;
+use args::Command;
+use clap::{CommandFactory, Parser};
+use serde::Serialize;
+
+use crate::{
+    config::Home,
+    os::{
+        privilege::{Account, is_root},
+        text::printable,
+    },
+    policy::Folder,
+    sandbox::{self, Refused},
+    tools::presets,
+    yaml::Problems,
+};
+
+/// Like `println!`, but a closed pipe is an error and not a panic.
+macro_rules! say {
+    ($($argument:tt)*) => {
+        std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($argument)*)))?
+    };
+}
+
+struct Context {
+    home: Home,
+    json: bool,
+}
+
+pub fn main() -> ExitCode {
+    let words: Vec<_> = std::env::args_os().collect();
+    // As `env` does, `run` and `exec` keep the low statuses for the command.
+    let failure = if words
+        .iter()
+        .skip(1)
+        .find(|word| *word != "--json")
+        .is_some_and(|word| word == "run" || word == "exec")
+    {
+        125
+    } else {
+        2
+    };
+    let result = match &words[..] {
+        [_, flag, address] if flag == "__keeper" => {
+            sandbox::root::main(&address.to_string_lossy()).map(|()| 0)
+        }
+        _ => match Cli::try_parse_from(words) {
+            Ok(cli) => dispatch(cli),
+            Err(error) => {
+                error.print().map(|()| if error.use_stderr() { failure } else { 0 }).map_err(Into::into)
+            }
+        },
+    };
+    ExitCode::from(result.unwrap_or_else(|error| report(&error).unwrap_or(failure)))
+}
+
+fn dispatch(cli: Cli) -> Result<u8> {
+    let context = Context { home: Home::locate()?, json: cli.json };
+    match cli.command {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "openshell", &mut script);
+            say!("{}", String::from_utf8(script)?);
+            return Ok(0);
+        }
+        Command::Run(arguments) => return run::run(&context, arguments),
+        _ => context.enter()?,
+    }
+    match cli.command {
+        Command::Exec(arguments) => run::exec(&context, arguments),
+        Command::Publish { port, which } => run::publish(&context, port, &which),
+        Command::Serve(arguments) => gateway::serve(&context, arguments),
+        Command::Status => gateway::status(&context),
+        Command::Stop { force } => gateway::stop(&context, force),
+        Command::Dashboard { view } => gateway::dashboard(&context, view),
+        Command::Policy { sandbox, command } => policy::dispatch(&context, sandbox.as_deref(), command),
+        Command::Logs(arguments) => logs::show(&context, &arguments),
+        Command::Run(_) | Command::Completions { .. } => Ok(0),
+    }
+}
+
+/// Prints an error, and returns the exit status if it calls for a particular one.
+fn report(error: &anyhow::Error) -> Option<u8> {
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        && error.chain().count() == 1
+    {
+        return Some(141);
+    }
+    let text = match error.downcast_ref::<Problems>() {
+        Some(problems) if error.to_string() == problems.to_string() => problems.to_string(),
+        Some(problems) => format!("{problems}\n\nopenshell: {error}"),
+        None => format!("openshell: {error:#}"),
+    };
+    text.lines().for_each(|line| eprintln!("{}", printable(line)));
+    error.downcast_ref::<Refused>().map(|refused| refused.0 as u8)
+}
+
+impl Context {
+    /// The home's owner, when root is using another user's home.
+    fn other_owner(&self) -> Result<Option<Account>> {
+        let owner = Some(self.home.owner()).filter(|owner| is_root() && *owner != 0);
+        owner
+            .map(|uid| Account::named(&uid.to_string()))
+            .transpose()
+            .with_context(|| format!("finding the owner of {}", self.home.root.display()))
+    }
+
+    /// Becomes the home's owner, so that all in it stays theirs, and sets it up on first use.
+    fn enter(&self) -> Result<()> {
+        self.other_owner()?.map_or(Ok(()), |owner| owner.assume())?;
+        self.home.create()?;
+        presets::first_use(&self.home)
+    }
+
+    fn folder(&self) -> Result<Folder> {
+        Ok(Folder::new(&self.home.policies()))
+    }
+
+    /// Prints the value with `--json`, and otherwise the text, if there is any.
+    fn print(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<u8> {
+        let text = if self.json {
+            serde_json::to_string(value)?
+        } else {
+            text().lines().map(printable).collect::<Vec<_>>().join("\n")
+        };
+        if !text.is_empty() {
+            say!("{text}");
+        }
+        Ok(0)
+    }
+}
+
+/// Rows in aligned columns.
+fn table<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(48)
+    });
+    let line = |row: &[String; N]| {
+        row.iter()
+            .zip(widths)
+            .filter(|(_, width)| *width > 0)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect::<String>()
+    };
+    rows.iter().map(|row| format!("{indent}{}\n", line(row).trim_end())).collect()
+}

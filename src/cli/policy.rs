@@ -1,0 +1,180 @@
+//! The `policy` commands that read, reload and replace the policy.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{
+    Context,
+    args::{Check, Policy, Preset},
+    show, table,
+};
+use crate::{
+    audit::{Event, Kind},
+    control::{Client, Request},
+    os::{privilege::Account, text::counted},
+    policy::{Access, Action, Loaded, Probe, program_path},
+    runtime::Reloaded,
+    sandbox::view::{Surroundings, View},
+    tools::presets,
+    yaml::Problems,
+};
+
+pub fn dispatch(context: &Context, sandbox: Option<&str>, command: Policy) -> Result<u8> {
+    match command {
+        Policy::Validate => validate(context),
+        Policy::Reload => reload(context),
+        Policy::Show { active } => show::policy(context, sandbox, active),
+        Policy::Check(arguments) => check(context, sandbox, arguments),
+        Policy::Preset(Preset::List) => {
+            let rows = || {
+                presets::ALL.iter().map(|(name, text)| [name.to_string(), presets::description(text).into()])
+            };
+            context.print(
+                &rows()
+                    .map(|[name, description]| json!({ "name": name, "description": description }))
+                    .collect::<Vec<_>>(),
+                || table("", rows()),
+            )
+        }
+        Policy::Preset(Preset::Apply { name }) => {
+            let backup = presets::apply(&context.home, &name)?;
+            let message = format!("applied the preset {name}");
+            let kept = backup
+                .as_ref()
+                .map(|backup| format!("; the old main.yaml is {}", backup.display()))
+                .unwrap_or_default();
+            let reloaded = edited(context, &message)?;
+            context.print(&json!({ "preset": name, "backup": backup }), || {
+                format!("{message}{kept}\n{}", reloaded.unwrap_or_default())
+            })
+        }
+    }
+}
+
+/// Logs an edit and has the gateway, if there is one, apply it before we return.
+pub fn edited(context: &Context, message: &str) -> Result<Option<String>> {
+    Client::log(&context.home, Event::notice(Kind::Edit, message))?;
+    let reloaded =
+        Client::find(&context.home)?.map(|client| client.ask::<Reloaded>(&Request::Reload)).transpose()?;
+    Ok(reloaded.map(|reloaded| reloaded.message))
+}
+
+pub fn view(context: &Context, loaded: &Loaded, policy: &crate::policy::Policy) -> Result<View> {
+    View::new(policy, &Surroundings::new(&context.home, None, loaded, &Account::current()?)?, &[])
+}
+
+fn validate(context: &Context) -> Result<u8> {
+    let loaded = context.folder()?.load();
+    let message = loaded.set.as_ref().map(|set| {
+        let rules = set.sandboxes.values().map(|policy| policy.network.rules.len()).sum();
+        format!(
+            "the policy is valid: {} in {}",
+            counted(rules, "network rule"),
+            counted(loaded.folder.texts.len(), "file")
+        )
+    });
+    conclude(
+        context,
+        &Reloaded {
+            ok: message.is_some(),
+            message: message.unwrap_or("the policy is not valid".into()),
+            problems: loaded.problems,
+        },
+    )
+}
+
+fn reload(context: &Context) -> Result<u8> {
+    let Some(client) = Client::find(&context.home)? else {
+        let Loaded { set, problems, .. } = context.folder()?.load();
+        let message = if set.is_some() {
+            "the policy is valid; no gateway is running, and the next will use it"
+        } else {
+            "the policy is not valid"
+        };
+        return conclude(context, &Reloaded { ok: set.is_some(), problems, message: message.into() });
+    };
+    let mut reloaded: Reloaded = client.ask(&Request::Reload)?;
+    if reloaded.ok {
+        reloaded.message.insert_str(0, "reloaded: ");
+    }
+    conclude(context, &reloaded)
+}
+
+/// Errors go to standard error; warnings are part of the report.
+fn conclude(context: &Context, outcome: &Reloaded) -> Result<u8> {
+    let Reloaded { ok, problems, message } = outcome;
+    if !ok && !context.json {
+        return Err(anyhow::Error::from(problems.clone()).context(message.clone()));
+    }
+    context.print(outcome, || {
+        if *problems == Problems::default() { message.clone() } else { format!("{problems}\n\n{message}") }
+    })?;
+    Ok(if *ok { 0 } else { 2 })
+}
+
+fn check(context: &Context, sandbox: Option<&str>, arguments: Check) -> Result<u8> {
+    let loaded = context.folder()?.load();
+    let policy = loaded.valid()?.get(sandbox)?;
+    let word = |allowed| if allowed { Action::Allow } else { Action::Deny };
+    let line = |allowed, subject: &str, rule: &str| {
+        format!(
+            "[{}] {subject} — sandbox: {} — rule: {rule}",
+            word(allowed).to_string().to_uppercase(),
+            policy.name
+        )
+    };
+    let allowed = if let Some(target) = arguments.target {
+        let process =
+            arguments.process.map(|path| program_path(&path)).transpose().map_err(anyhow::Error::msg)?;
+        let probe = Probe {
+            target,
+            process,
+            method: arguments.method,
+            path: arguments.path.map(|path| path.display().to_string()),
+        };
+        let verdict = policy.verdict(&probe);
+        context.print(&verdict, || {
+            let source =
+                if verdict.source.is_empty() { String::new() } else { format!(" ({})", verdict.source) };
+            let note = match verdict.hint.as_str() {
+                "" if verdict.inspected && probe.method.is_none() && probe.path.is_none() => {
+                    "\neach request is judged: try --method and --path".into()
+                }
+                "" => String::new(),
+                hint => format!("\nto allow it: {hint}"),
+            };
+            format!(
+                "[{}] {probe} — sandbox: {} — rule: {}{source}{note}",
+                verdict.decision, verdict.sandbox, verdict.rule
+            )
+        })?;
+        verdict.allowed
+    } else if let Some(name) = arguments.env {
+        let (allowed, rule) = (policy.env.passes(&name), policy.env.decide(&name));
+        let label = rule.map_or("env.default=deny".into(), |rule| {
+            format!("env.{}={} ({})", rule.action, rule.pattern, rule.source)
+        });
+        let source = rule.map(|rule| rule.source.to_string());
+        context.print(&json!({ "env": name, "decision": word(allowed), "allowed": allowed, "rule": label, "source": source }), || line(allowed, &name, &label))?;
+        allowed
+    } else {
+        let view = view(context, &loaded, policy)?;
+        let path = arguments.path.unwrap_or_default();
+        let path =
+            std::path::absolute(crate::os::paths::rebase(&path, "~".as_ref(), &view.home).unwrap_or(path))?;
+        let verdict = view.check(&path);
+        let allowed = verdict.shared && verdict.access != Access::Deny;
+        let (subject, rule) = match (allowed, verdict.shared) {
+            (true, _) => (format!("{} ({})", path.display(), verdict.access), verdict.why),
+            (_, true) => (path.display().to_string(), verdict.why),
+            (_, false) => (
+                path.display().to_string(),
+                format!("filesystem.default=deny; inside, this path is the run's own ({})", verdict.why),
+            ),
+        };
+        let mode = allowed.then_some(verdict.access);
+        context.print(&json!({ "path": path, "decision": word(allowed), "allowed": allowed, "mode": mode, "rule": rule }), || line(allowed, &subject, &rule))?;
+        allowed
+    };
+    Ok(u8::from(!allowed))
+}

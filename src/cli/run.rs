@@ -1,0 +1,112 @@
+//! `run`, `exec` and `publish`.
+
+use std::{collections::BTreeMap, ffi::OsString};
+
+use anyhow::{Result, bail, ensure};
+
+use super::{
+    Context,
+    args::{CommandLine, Exec, Run, Which},
+    table,
+};
+use crate::{
+    os::{
+        privilege::{Account, is_root},
+        text::counted,
+    },
+    proxy::Summary,
+    sandbox::{self, Finished, Keeper, Options, Publish},
+};
+
+/// How many destinations the closing summary names.
+const LISTED: usize = 8;
+
+pub fn run(context: &Context, arguments: Run) -> Result<u8> {
+    let owner = context.other_owner()?;
+    let account = match (arguments.user.as_deref().map(Account::named).transpose()?, &owner) {
+        (Some(user), Some(owner)) if user.uid != owner.uid => {
+            bail!("{} belongs to {}, not to {}", context.home.root.display(), owner.name, user.name)
+        }
+        (Some(user), _) if is_root() => user,
+        (Some(user), _) if user.uid != Account::current()?.uid => bail!("only root can use --user"),
+        (_, owner) => owner.clone().map_or_else(Account::current, Ok)?,
+    };
+    // Root that is about to become the home's owner has to start the keeper first.
+    let early = owner.map(|_| Keeper::start()).transpose()?;
+    context.enter()?;
+    let (command, variables) = arguments.command.split()?;
+    let options = Options {
+        sandbox: arguments.sandbox,
+        audit: arguments.audit,
+        publish: arguments.publish,
+        binds: arguments.bind,
+        variables,
+        account,
+        command,
+        gateway_arguments: Vec::new(),
+        other_home: None,
+    };
+    let Finished { exit, summary } =
+        sandbox::run(&context.home, &context.folder()?, options, || early.map_or_else(Keeper::start, Ok))?;
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), describe(&summary).as_bytes());
+    exit.imitate()
+}
+
+pub fn exec(context: &Context, arguments: Exec) -> Result<u8> {
+    let (command, variables) = arguments.command.split()?;
+    sandbox::exec(&context.home, arguments.which.name(), command, variables)?.imitate()
+}
+
+pub fn publish(context: &Context, port: Publish, which: &Which) -> Result<u8> {
+    sandbox::publish(&context.home, which.name(), port)?;
+    context
+        .print(&port, || format!("{} leads to port {} inside, until the run ends", port.outside, port.inside))
+}
+
+fn describe(summary: &Summary) -> String {
+    let mut text = String::new();
+    if !summary.denials.is_empty() {
+        let rows = summary.denials.iter().take(LISTED).map(|denial| {
+            let times = if denial.count > 1 { format!("×{}", denial.count) } else { String::new() };
+            [denial.destination.clone(), times, denial.rule.clone(), format!("→ {}", denial.hint)]
+        });
+        text = format!("openshell: denied\n{}", table("  ", rows));
+    }
+    let others = summary.others + summary.denials.iter().skip(LISTED).map(|denial| denial.count).sum::<u64>();
+    if others > 0 {
+        text += &format!("  and {others} more: openshell logs policy --denied\n");
+    }
+    if summary.audited > 0 {
+        text += &format!(
+            "openshell: audit mode let {} through: openshell policy suggest\n",
+            counted(summary.audited as usize, "unlisted connection")
+        );
+    }
+    text
+}
+
+impl CommandLine {
+    /// The command, or else the user's shell, and the variables to set.
+    fn split(mut self) -> Result<(Vec<OsString>, BTreeMap<OsString, OsString>)> {
+        if self.words.is_empty() {
+            self.words.push(
+                std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into()),
+            );
+        }
+        let variable = |text: &String| {
+            let (name, value) = text
+                .split_once('=')
+                .map_or((text.as_str(), None), |(name, value)| (name, Some(value.into())));
+            let value = value.or_else(|| std::env::var_os(name)).filter(|_| !name.is_empty());
+            ensure!(value.is_some(), "--env {text}: write it as NAME=VALUE, or name a variable that is set");
+            Ok((name.into(), value.unwrap_or_default()))
+        };
+        Ok((self.words, self.env.iter().map(variable).collect::<Result<_>>()?))
+    }
+}
+
+impl Which {
+    fn name(&self) -> Option<&str> {
+        self.run.as_deref().or(self.sandbox.as_deref())
+    }
+}

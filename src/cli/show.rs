@@ -1,0 +1,123 @@
+//! `policy show`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Context, table};
+use crate::{
+    control::{Client, Request},
+    policy::{Action, Folder, Policy},
+    sandbox::view::SYSTEM,
+};
+
+pub fn policy(context: &Context, sandbox: Option<&str>, active: bool) -> Result<u8> {
+    let gateway = if active { Client::find(&context.home)? } else { None };
+    if active && gateway.is_none() {
+        eprintln!("openshell: no gateway is running; this is what the next will put in force");
+    }
+    let loaded = match gateway {
+        Some(client) => Folder { frozen: true, ..client.ask(&Request::Active)? }.load(),
+        None => context.folder()?.load(),
+    };
+    let set = loaded.valid()?;
+    let policy = set.get(sandbox)?;
+    let private_home = super::policy::view(context, &loaded, policy).ok().and_then(|view| view.private_home);
+    let mut value = json!(policy);
+    value["filesystem"]["baseline"] = json!(SYSTEM);
+    value["filesystem"]["private_home"] = json!(private_home);
+    context.print(&value, || {
+        let home = private_home
+            .map_or("ephemeral, or granted".into(), |folder| format!("kept in {}", folder.display()));
+        let others: Vec<_> =
+            set.sandboxes.keys().filter(|name| **name != policy.name).map(|name| &**name).collect();
+        let others = if others.is_empty() {
+            String::new()
+        } else {
+            format!("\nother sandboxes (--sandbox): {}", others.join(", "))
+        };
+        format!(
+            "sandbox {} ({})\n\n{}\n{}\n{}{others}",
+            policy.name,
+            policy.file,
+            network(policy),
+            files(policy, &home),
+            rest(policy)
+        )
+    })
+}
+
+fn network(policy: &Policy) -> String {
+    let network = &policy.network;
+    let rules =
+        Action::ALL.iter().flat_map(|(_, action)| network.rules.iter().filter(|rule| rule.action == *action));
+    let rows = rules.map(|rule| {
+        let ports = if rule.ports == Action::Deny.default_ports() {
+            "any port".into()
+        } else {
+            rule.ports.to_string()
+        };
+        [
+            rule.action.to_string(),
+            rule.host.to_string(),
+            ports,
+            rule.conditions(),
+            rule.source.to_string(),
+            rule.comment.clone().unwrap_or_default(),
+        ]
+    });
+    format!(
+        "network: default {}{}\n{}",
+        network.default,
+        if network.audit { ", audit mode" } else { "" },
+        table("  ", rows)
+    )
+}
+
+fn files(policy: &Policy, home: &str) -> String {
+    let rows = policy
+        .filesystem
+        .rules
+        .iter()
+        .map(|rule| [rule.access.to_string(), rule.path.clone(), rule.source.to_string()]);
+    let baseline: String = SYSTEM.chunks(5).map(|paths| format!("    {}\n", paths.join(" "))).collect();
+    let default = if policy.filesystem.show_host { "allow (read-only)" } else { "deny" };
+    format!(
+        "filesystem: default {default}\n{}  private: /tmp, /run, and the home ({home})\n  baseline, read-only:\n{baseline}",
+        table("  ", rows)
+    )
+}
+
+fn rest(policy: &Policy) -> String {
+    let names = |list: &[crate::policy::Listed]| {
+        list.iter().map(|item| item.name.as_str()).collect::<Vec<_>>().join(" ")
+    };
+    let env = |action| {
+        policy
+            .env
+            .rules
+            .iter()
+            .filter(|rule| rule.action == action)
+            .map(|rule| rule.pattern.to_string())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let commands = policy
+        .commands
+        .as_ref()
+        .map_or("any".into(), |list| format!("the one that is started; {}", names(list)));
+    let limits = policy.limits;
+    let limits = [
+        limits.memory.map(|bytes| format!("memory {} MiB", bytes >> 20)),
+        limits.processes.map(|count| format!("{count} processes")),
+        limits.cpu.map(|cores| format!("{cores} cores")),
+        limits.tmp.map(|bytes| format!("tmp {} MiB", bytes >> 20)),
+    ];
+    let rows = [
+        ("env allow:", env(Action::Allow)),
+        ("env deny:", env(Action::Deny)),
+        ("commands:", commands),
+        ("limits:", limits.into_iter().flatten().collect::<Vec<_>>().join(", ")),
+        ("providers:", names(&policy.providers)),
+    ];
+    table("", rows.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| [name.into(), text]))
+}

@@ -1,0 +1,108 @@
+//! A run's own socket, through which its owner starts another command or publishes another port.
+
+use std::{
+    ffi::OsString,
+    os::{fd::AsFd, unix::net::UnixListener},
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+
+use super::{Exit, Keeper, Publish, command::Command, environment::Variables, view::View};
+use crate::{
+    config::Home,
+    control::{Client, Request},
+    os::channel::Channel,
+    proxy::RunKind,
+    runtime::{Status, spawn_thread},
+};
+
+#[derive(Serialize, Deserialize)]
+enum Knock {
+    /// With the asker's folder. Answered with the run's variables and the folder to start in;
+    /// the channel then leads to process 1.
+    Exec(PathBuf),
+    Publish(Publish),
+}
+
+pub struct Door {
+    pub keeper: Arc<Keeper>,
+    /// To process 1.
+    pub inbox: Channel,
+    pub variables: Variables,
+    pub view: View,
+    pub runtime: OnceLock<Handle>,
+}
+
+impl Door {
+    pub fn publish(&self, publish: Publish, listener: std::net::TcpListener) -> Result<()> {
+        if self.runtime.get().is_none() {
+            crate::os::raise_file_limit();
+            let _ = self.runtime.set(spawn_thread("publish")?);
+        }
+        publish.serve(listener, self.keeper.clone(), self.runtime.get().context("no runtime")?)
+    }
+
+    pub fn serve(&self, listener: UnixListener) {
+        let owner = nix::unistd::geteuid().as_raw();
+        for channel in listener.incoming().map_while(Result::ok).map(Channel) {
+            let _ = match channel.peer().and_then(|peer| Ok((peer.uid == owner, channel.receive()?.0))) {
+                Ok((true, Knock::Exec(folder))) => {
+                    let start = (
+                        self.variables.iter().collect::<Vec<_>>(),
+                        self.view.find_folder(&folder).unwrap_or(self.view.start.clone()),
+                    );
+                    channel.answer(Ok(start), &[]).and_then(|()| self.inbox.send(&(), &[channel.as_fd()]))
+                }
+                Ok((true, Knock::Publish(publish))) => {
+                    channel.answer(publish.bind().and_then(|listener| self.publish(publish, listener)), &[])
+                }
+                _ => continue,
+            };
+        }
+    }
+}
+
+/// Runs a second command in a run that is under way.
+pub fn exec(home: &Home, which: Option<&str>, arguments: Vec<OsString>, extra: Variables) -> Result<Exit> {
+    let channel = knock(home, which)?;
+    let ((variables, folder), _) =
+        channel.ask::<(Vec<(OsString, OsString)>, PathBuf)>(&Knock::Exec(std::env::current_dir()?), &[])?;
+    let terminal = std::env::var_os("TERM")
+        .filter(|_| super::terminal::Terminal::is_ours())
+        .map(|kind| ("TERM".into(), kind));
+    let variables: Variables = variables.into_iter().chain(terminal).chain(extra).collect();
+    Command::new(arguments, variables.into_iter().collect(), folder)?.run(&channel)
+}
+
+pub fn publish(home: &Home, which: Option<&str>, publish: Publish) -> Result<()> {
+    knock(home, which)?.ask::<()>(&Knock::Publish(publish), &[]).map(drop)
+}
+
+/// `which` is a sandbox's name or the start of a run's id. It may be left out while there is one run.
+fn knock(home: &Home, which: Option<&str>) -> Result<Channel> {
+    let status = Client::find(home)?.map(|client| client.ask::<Status>(&Request::Status)).transpose()?;
+    let mut runs = status.map(|status| status.runs).unwrap_or_default();
+    runs.retain(|run| {
+        run.kind == RunKind::Command
+            && which.is_none_or(|which| *run.sandbox == *which || run.id.starts_with(which))
+    });
+    match runs.as_slice() {
+        [] => bail!("no such run is under way; `openshell status` lists them"),
+        [run] => Channel::connect(&home.run_file(&run.id, "sock")).context("the run has ended"),
+        runs => {
+            let lines = runs.iter().map(|run| {
+                format!(
+                    "\n  --run {}  ({}, in {})",
+                    run.id,
+                    crate::os::text::printable(&run.command),
+                    run.sandbox
+                )
+            });
+            bail!("several runs are under way; choose one:{}", lines.collect::<String>())
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Starts the keeper as root, through sudo if need be, and talks to it.
+
+use std::{
+    io::{IsTerminal, Read},
+    os::{
+        fd::{AsFd, OwnedFd},
+        linux::net::SocketAddrExt,
+        unix::{
+            net::{SocketAddr, UnixListener},
+            process::CommandExt,
+        },
+    },
+    path::Path,
+    process::{Child, Command, Stdio},
+};
+
+use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use serde::de::DeserializeOwned;
+
+use super::protocol::{Errand, Job};
+use crate::os::{
+    self,
+    channel::Channel,
+    privilege::is_root,
+    text::{printable, random_hex},
+};
+
+/// Not by PATH, which may lead through a folder that a sandbox can write.
+const SUDO: [&str; 4] = ["/usr/bin/sudo", "/bin/sudo", "/usr/local/bin/sudo", "/run/wrappers/bin/sudo"];
+
+pub struct Keeper {
+    channel: Mutex<Channel>,
+}
+
+impl Keeper {
+    pub fn start() -> Result<Self> {
+        let address = format!("openshell-{}", random_hex(16));
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&address)?)?;
+        let mut command =
+            if is_root() { Command::new("/proc/self/exe") } else { Command::new(Self::sudo()?) };
+        if is_root() {
+            command.arg0("openshell").env_clear();
+        } else {
+            let prompt = ["--prompt", "[sudo] password for %p, to set up the sandbox: "];
+            let interactive = std::io::stdin().is_terminal() || std::io::stderr().is_terminal();
+            command
+                .args(if interactive { &prompt[..] } else { &["--non-interactive"] })
+                .arg("--")
+                .arg(std::env::current_exe()?);
+        }
+        let child = command
+            .args(["__keeper", &address])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn();
+        Self::meet(&listener, child.context("starting the set-up")?)
+            .map(|channel| Self { channel: Mutex::new(channel) })
+    }
+
+    pub fn sudo() -> Result<&'static str> {
+        SUDO.into_iter()
+            .find(|path| Path::new(path).exists())
+            .context("the set-up needs root, and sudo is not installed")
+    }
+
+    pub(super) fn order<T: DeserializeOwned>(&self, job: &Job) -> Result<(T, Vec<OwnedFd>)> {
+        self.channel.lock().ask(job, &[])
+    }
+
+    /// A TCP socket in the run's network namespace, which its cgroup has no say over.
+    pub(super) fn socket(&self, v6: bool) -> Result<OwnedFd> {
+        self.channel.lock().ask::<()>(&Errand::Socket { v6 }, &[])?.1.pop().context("the run has ended")
+    }
+
+    /// Ends the run, and waits until nothing is left of it. The error says why the keeper ended it sooner.
+    pub(super) fn finish(&self) -> Result<()> {
+        let channel = self.channel.lock();
+        let _ = channel.0.shutdown(std::net::Shutdown::Write);
+        channel
+            .receive::<Result<(), String>>()
+            .map_or(Ok(()), |(result, _)| result.map_err(anyhow::Error::msg))
+    }
+
+    /// Anyone can connect to an abstract socket, so only root's connection counts.
+    fn meet(listener: &UnixListener, mut child: Child) -> Result<Channel> {
+        let exited = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
+        while let [true, _] = os::wait_readable([Some(listener.as_fd()), Some(exited.as_fd())])? {
+            let channel = Channel(listener.accept()?.0);
+            if channel.peer()?.uid == 0 {
+                // sudo may have the terminal in raw mode until it exits.
+                child.wait()?;
+                return Ok(channel);
+            }
+        }
+        let mut said = String::new();
+        child.stderr.take().map(|mut errors| errors.read_to_string(&mut said));
+        child.wait()?;
+        let fix = if is_root() {
+            ""
+        } else {
+            "\nrun it from a terminal, or after `sudo -v`, or as root with `--user NAME`"
+        };
+        bail!("the set-up needs root, and did not get it: {}{fix}", printable(said.trim()))
+    }
+}

@@ -1,0 +1,154 @@
+//! `openshell run`, step by step.
+
+use std::{
+    ffi::OsString,
+    fmt,
+    os::fd::AsFd,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    Exit, Keeper, Publish,
+    command::Command,
+    door::Door,
+    environment::{self, Variables},
+    link::Link,
+    protocol::{Built, Job},
+    view::{Bind, Surroundings, View},
+};
+use crate::{
+    capture::{Handoff, Identifier},
+    config::Home,
+    os::{
+        channel::Channel,
+        privilege::Account,
+        text::{printable, random_hex},
+    },
+    policy::Folder,
+    proxy::{RunInfo, RunKind, Summary},
+};
+
+pub struct Options {
+    pub sandbox: Option<String>,
+    pub audit: bool,
+    pub publish: Vec<Publish>,
+    pub binds: Vec<Bind>,
+    pub variables: Variables,
+    pub account: Account,
+    pub command: Vec<OsString>,
+    /// For the gateway's `serve`, if one has to be started.
+    pub gateway_arguments: Vec<String>,
+    /// The user's home, when the run has a throwaway one.
+    pub other_home: Option<Home>,
+}
+
+pub struct Finished {
+    pub exit: Exit,
+    pub summary: Summary,
+}
+
+/// A command that can't be run, with the exit status that says why.
+#[derive(Debug)]
+pub struct Refused(pub i32, pub String);
+
+/// `keeper` is called once the policy has been found fit, so that nobody types a password in vain.
+pub fn run(
+    home: &Home,
+    source: &Folder,
+    options: Options,
+    keeper: impl FnOnce() -> Result<Keeper>,
+) -> Result<Finished> {
+    let loaded = source.load();
+    let policy = loaded
+        .valid()
+        .context("the policy has errors, so nothing was started")?
+        .get(options.sandbox.as_deref())?;
+    let blind =
+        "rules with `process` can't be enforced inside a PID namespace, where the kernel's pids mean nothing";
+    ensure!(!policy.network.names_programs || Identifier::sees_real_pids(), blind);
+
+    let surroundings = Surroundings::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
+    let mut view = View::new(policy, &surroundings, &options.binds)?;
+    let mut variables = environment::passed(policy, &view.home, &options.account.name);
+    variables.extend(options.variables);
+    let search_path =
+        variables.get(&OsString::from("PATH")).cloned().unwrap_or(environment::DEFAULT_PATH.into());
+    view.admit_commands(policy, &options.command[0], &search_path, home)?;
+    let id = random_hex(6);
+    let plan = view.plan(policy, &id, &options.account)?;
+    view.notes.iter().for_each(|note| eprintln!("openshell: {}", printable(note)));
+    let listeners = options.publish.iter().map(Publish::bind).collect::<Result<Vec<_>>>()?;
+
+    let keeper = Arc::new(keeper()?);
+    let (built, mut descriptors) =
+        keeper.order::<Built>(&Job::Run(plan)).context("the sandbox can't be set up")?;
+    let handoff = Handoff::from_descriptors(descriptors.split_off(1))?;
+    let inbox = Channel::from(descriptors.remove(0));
+
+    let name =
+        std::path::Path::new(&options.command[0]).file_name().unwrap_or_default().display().to_string();
+    let mut command =
+        Command::new(options.command, variables.clone().into_iter().collect(), view.start.clone())?;
+    let info = RunInfo {
+        id: id.clone(),
+        kind: RunKind::Command,
+        sandbox: policy.name.clone(),
+        command: name,
+        audit: options.audit,
+        started: jiff::Timestamp::now(),
+        cgroup: built.cgroup,
+        cgroup_folder: built.cgroup_folder,
+        init: built.init,
+        search: Vec::new(),
+    };
+    let door = Arc::new(Door { keeper: keeper.clone(), inbox, variables, view, runtime: OnceLock::new() });
+    let knocks = Channel::listen(&home.run_file(&id, "sock")).context("making the run's socket")?;
+    let cut_off = Arc::new(AtomicBool::new(false));
+    let stop = {
+        let (door, cut_off) = (door.clone(), cut_off.clone());
+        move || {
+            cut_off.store(true, Relaxed);
+            let _ = door.inbox.0.shutdown(std::net::Shutdown::Both);
+            false
+        }
+    };
+    let link = Link::open(home, &options.gateway_arguments, info, loaded.folder.fingerprint(), handoff, stop);
+    let link = link.inspect_err(|_| home.remove_run_files(&id))?;
+    drop(loaded);
+
+    let exit = (|| {
+        options
+            .publish
+            .into_iter()
+            .zip(listeners)
+            .try_for_each(|(publish, listener)| door.publish(publish, listener))?;
+        let (channel, theirs) = Channel::pair()?;
+        door.inbox.send(&(), &command.streams().chain([theirs.as_fd()]).collect::<Vec<_>>())?;
+        drop(theirs);
+        let door = door.clone();
+        std::thread::Builder::new().spawn(move || door.serve(knocks))?;
+        command.run(&channel)
+    })();
+    let exit = keeper.finish().context("the run was ended").and(exit);
+    let summary = link.finish(match &exit {
+        Ok(Exit::Status(status)) => format!("exited with status {status}"),
+        Ok(Exit::Signal(signal)) => format!("was ended by signal {signal}"),
+        Err(error) => format!("failed: {error:#}"),
+    });
+    command.flush();
+    ensure!(!cut_off.load(Relaxed), "the run was ended by `openshell stop --force`");
+    Ok(Finished { exit: exit?, summary })
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for Refused {}

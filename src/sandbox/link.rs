@@ -1,0 +1,103 @@
+//! Keeps a run registered with the gateway, and starts another gateway if that one dies.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use crate::{
+    capture::Handoff,
+    config::Home,
+    control::{Client, Farewell, Request},
+    proxy::{RunInfo, Summary},
+};
+
+/// After a gateway has left in good order, how long its service manager has to start the next.
+const COURTESY: Duration = Duration::from_secs(3);
+
+pub struct Link {
+    home: Home,
+    /// For a gateway's `serve`.
+    arguments: Vec<String>,
+    info: RunInfo,
+    handoff: Handoff,
+    /// Locked through each attempt to register, so that none comes after the end.
+    finished: Mutex<bool>,
+}
+
+impl Link {
+    /// `stopped` is called if the gateway is stopped by force. The run stays closed from then on,
+    /// unless it returns true and someone starts a gateway.
+    pub fn open(
+        home: &Home,
+        arguments: &[String],
+        info: RunInfo,
+        fingerprint: u64,
+        handoff: Handoff,
+        stopped: impl Fn() -> bool + Send + 'static,
+    ) -> Result<Arc<Self>> {
+        let link = Arc::new(Self {
+            home: home.clone(),
+            arguments: arguments.into(),
+            info,
+            handoff,
+            finished: Mutex::new(false),
+        });
+        let mut client = Some(link.register(Client::ensure(home, arguments)?, Some(fingerprint))?);
+        let kept = link.clone();
+        std::thread::Builder::new().spawn(move || {
+            while let Some(Client(channel)) = client {
+                client = match channel.receive::<Farewell>() {
+                    Ok((Farewell::Stopped, _)) if !stopped() => None,
+                    Ok((Farewell::Stopped, _)) => kept.resume(None),
+                    Ok((Farewell::Leaving, _)) => kept.resume(Some(Instant::now() + COURTESY)),
+                    Err(_) => kept.resume(Some(Instant::now())),
+                };
+            }
+        })?;
+        Ok(link)
+    }
+
+    /// With no gateway there is no summary, and the run's files are ours to remove.
+    pub fn finish(&self, how: String) -> Summary {
+        *self.finished.lock() = true;
+        let summary = Client::connect(&self.home)
+            .and_then(|client| client.ask(&Request::Finish { run: self.info.id.clone(), how }));
+        self.home.remove_run_files(&self.info.id);
+        summary.unwrap_or_default()
+    }
+
+    fn register(&self, client: Client, fingerprint: Option<u64>) -> Result<Client> {
+        client.0.ask::<()>(
+            &Request::Register { info: self.info.clone(), fingerprint },
+            &self.handoff.descriptors(),
+        )?;
+        Ok(client)
+    }
+
+    /// Registers with the next gateway, starting one itself from the time `start` on.
+    fn resume(&self, start: Option<Instant>) -> Option<Client> {
+        let mut pause = Duration::from_millis(10);
+        loop {
+            let finished = self.finished.lock();
+            if *finished {
+                return None;
+            }
+            let may_start = start.is_some_and(|start| Instant::now() >= start);
+            let client = if may_start {
+                Client::ensure(&self.home, &self.arguments)
+            } else {
+                Client::connect(&self.home)
+            };
+            if let Ok(client) = client.and_then(|client| self.register(client, None)) {
+                return Some(client);
+            }
+            drop(finished);
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(if may_start { 2000 } else { 200 }));
+        }
+    }
+}

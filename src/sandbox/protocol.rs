@@ -1,0 +1,129 @@
+//! What the processes of a run say to each other.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{os::privilege::Account, policy::Limits};
+
+/// The first message to the keeper.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Job {
+    /// Answered with `Built`; the descriptors are a channel to process 1, then a `Handoff`.
+    Run(Plan),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub id: String,
+    pub hostname: String,
+    /// Who runs the command. Only root may name anyone but itself.
+    pub account: Account,
+    pub limits: Limits,
+    /// In order, each after those above it in the tree.
+    pub steps: Vec<Step>,
+    /// What Landlock lets be written.
+    pub writable: Vec<PathBuf>,
+    /// Host sockets that were granted by their exact paths.
+    pub sockets: Vec<PathBuf>,
+    /// The only files that may be executed, if there is a list.
+    pub executables: Option<Vec<PathBuf>>,
+}
+
+/// Holds the write-only grants, and is the one folder that Landlock does not let be read.
+pub const UNREADABLE: &str = "/.openshell";
+
+/// One thing in the run's file tree. No path has a symbolic link before its last part.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Step {
+    pub path: PathBuf,
+    pub action: Make,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Make {
+    Bind {
+        source: PathBuf,
+        writable: bool,
+        devices: bool,
+    },
+    /// An empty folder in memory.
+    Memory {
+        mode: u32,
+    },
+    Link(PathBuf),
+    Text(String),
+    Proc,
+    Terminals,
+    /// A mount over a host path. It is made again if the host replaces the path, and if the path is
+    /// `held`, the run ends when it is gone, because the sandbox could otherwise create it.
+    Guard {
+        kind: Guard,
+        held: bool,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Guard {
+    /// Can't be renamed or removed.
+    Pin,
+    ReadOnly,
+    /// Read-only, and may be executed although all around it may not.
+    Program,
+    Mask,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Built {
+    pub init: u32,
+    pub cgroup: String,
+    pub cgroup_folder: PathBuf,
+}
+
+/// To the keeper of a run that is under way. Closing the channel ends the run.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Errand {
+    /// Answered with a new TCP socket of the run's network namespace.
+    Socket { v6: bool },
+}
+
+/// To process 1, with the descriptors of standard input, output and error.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Spawn {
+    pub arguments: Vec<OsString>,
+    pub environment: Vec<(OsString, OsString)>,
+    pub folder: PathBuf,
+    /// Which of the three are to be a new terminal in place of the descriptor.
+    pub terminal: [bool; 3],
+    pub umask: u32,
+    pub ignored_signals: Vec<i32>,
+    /// Soft limits, by resource number.
+    pub limits: Vec<(usize, Option<u64>)>,
+}
+
+/// To the process that watches over a command.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// The terminal is set up.
+    Start,
+    Signal {
+        number: i32,
+        group: bool,
+    },
+}
+
+/// From it.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// With the terminal's master side, if one was asked for.
+    Ready,
+    Stopped,
+    Exited(i32),
+    Killed(i32),
+}
+
+/// Those that sudo may change, and that programs commonly depend on.
+pub const RESOURCES: [rustix::process::Resource; 7] = {
+    use rustix::process::Resource::*;
+    [Nofile, Core, Stack, Fsize, Cpu, As, Nproc]
+};

@@ -1,0 +1,109 @@
+//! All that runs as root. It reads no policy and no network traffic.
+
+mod cgroup;
+mod guards;
+mod mounts;
+mod network;
+mod run;
+
+use std::{
+    fs::File,
+    os::{
+        fd::{AsFd, OwnedFd},
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixStream},
+    },
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::SigSet;
+use rustix::fs::{Mode, OFlags};
+
+use super::protocol::Job;
+use crate::{
+    capture::Identifier,
+    os::{
+        self,
+        channel::Channel,
+        privilege::{Account, is_root},
+    },
+};
+
+/// Whoever started the keeper, as the kernel knows them.
+struct Caller {
+    pid: i32,
+    account: Account,
+}
+
+/// The keeper's `main`. `address` is the abstract socket at which its caller waits.
+pub fn main(address: &str) -> Result<()> {
+    ensure!(is_root(), "the set-up must run as root");
+    os::raw::close_others(&[]);
+    let channel = Channel(UnixStream::connect_addr(&SocketAddr::from_abstract_name(address)?)?);
+    // sudo is done when its child is, and gives the terminal back. A signal to the caller's group must
+    // not reach the keeper, which has to clean up after it.
+    os::raw::fork(|| {
+        let result = detach().and_then(|()| work(&channel));
+        i32::from(result.or_else(|error| channel.answer::<()>(Err(error), &[])).is_err())
+    })?;
+    Ok(())
+}
+
+fn detach() -> Result<()> {
+    rustix::process::setsid()?;
+    SigSet::all().thread_set_mask()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)
+        .and(rustix::stdio::dup2_stdout(&null))
+        .and(rustix::stdio::dup2_stderr(&null))?;
+    rustix::process::umask(Mode::empty());
+    Ok(std::env::set_current_dir("/")?)
+}
+
+fn work(channel: &Channel) -> Result<()> {
+    let peer = channel.peer()?;
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", peer.pid)).context("the caller has gone")?;
+    let groups =
+        status.lines().find_map(|line| line.strip_prefix("Groups:")).unwrap_or_default().split_whitespace();
+    let groups = groups.map(str::parse).collect::<Result<_, _>>()?;
+    let account = Account { name: String::new(), uid: peer.uid, gid: peer.gid, groups, home: PathBuf::new() };
+    let caller = Caller { pid: peer.pid, account };
+    let Ok((job, _)) = channel.receive() else { return Ok(()) };
+    os::raise_file_limit();
+    match job {
+        Job::Run(plan) => run::keep(channel, &caller, plan),
+    }
+}
+
+/// Tells the gateway what a process of the run executes, which only root may see of another user's.
+struct Informer {
+    channel: Channel,
+    proc: OwnedFd,
+    cgroup: String,
+}
+
+impl Informer {
+    /// Also returns the gateway's end.
+    fn new(cgroup: &str) -> Result<(Self, OwnedFd)> {
+        let (channel, theirs) = Channel::pair()?;
+        // A gateway that dies in mid-message must not hold up the keeper.
+        let patience = Some(std::time::Duration::from_millis(200));
+        channel.0.set_read_timeout(patience).and(channel.0.set_write_timeout(patience))?;
+        Ok((Self { channel, proc: File::open("/proc")?.into(), cgroup: cgroup.into() }, theirs.0.into()))
+    }
+
+    fn answer(&self) {
+        let Ok((pid, _)) = self.channel.receive::<u32>() else { return };
+        let exe = || {
+            let process =
+                rustix::fs::openat(self.proc.as_fd(), pid.to_string(), OFlags::PATH, Mode::empty()).ok()?;
+            let cgroups =
+                File::from(rustix::fs::openat(&process, "cgroup", OFlags::RDONLY, Mode::empty()).ok()?);
+            Identifier::is_member(&std::io::read_to_string(cgroups).ok()?, &self.cgroup).then_some(())?;
+            rustix::fs::readlinkat(&process, "exe", Vec::new()).ok()?.into_string().ok()
+        };
+        let _ = self.channel.send(&(pid, exe()), &[]);
+    }
+}

@@ -1,0 +1,110 @@
+//! Joins the user's terminal to the one inside the run.
+//!
+//! The command never holds the real terminal, so it can't type into it or outlive the run on it.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
+
+use rustix::{
+    fs::{OFlags, fcntl_setfl},
+    io::{Errno, read, write},
+    stdio::{stdin, stdout},
+    termios::{self, OptionalActions, Termios},
+};
+
+pub struct Terminal {
+    master: OwnedFd,
+    saved: Termios,
+    /// Typed, and not yet taken by the terminal inside.
+    pending: Vec<u8>,
+    keyboard_open: bool,
+}
+
+impl Terminal {
+    /// Whether we have the user's terminal to ourselves. In a pipeline or the background we don't.
+    pub fn is_ours() -> bool {
+        termios::isatty(stdin()) && termios::isatty(stdout()) && in_foreground()
+    }
+
+    pub fn join(master: OwnedFd) -> io::Result<Self> {
+        let saved = termios::tcgetattr(stdin())?;
+        termios::tcsetattr(&master, OptionalActions::Now, &saved)?;
+        fcntl_setfl(&master, OFlags::NONBLOCK)?;
+        let terminal = Self { master, saved, pending: Vec::new(), keyboard_open: true };
+        terminal.resume();
+        Ok(terminal)
+    }
+
+    pub fn resume(&self) {
+        let mut raw = self.saved.clone();
+        raw.make_raw();
+        let _ = in_foreground().then(|| termios::tcsetattr(stdin(), OptionalActions::Drain, &raw));
+        self.resize();
+    }
+
+    pub fn suspend(&self) {
+        // Bounded, since something left running inside may never fall silent.
+        (0..256).take_while(|_| self.show()).for_each(drop);
+        let _ = in_foreground().then(|| termios::tcsetattr(stdin(), OptionalActions::Drain, &self.saved));
+    }
+
+    pub fn resize(&self) {
+        let _ = termios::tcgetwinsize(stdout()).and_then(|size| termios::tcsetwinsize(&self.master, size));
+    }
+
+    pub fn master(&self) -> BorrowedFd<'_> {
+        self.master.as_fd()
+    }
+
+    /// The user's side, while we are ready to read from it.
+    pub fn keyboard(&self) -> Option<BorrowedFd<'static>> {
+        (self.keyboard_open && self.pending.is_empty() && in_foreground()).then(stdin)
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    /// Passes on what is pending, and what has been typed if `typed`.
+    pub fn feed(&mut self, typed: bool) {
+        if typed {
+            let mut bytes = [0; 4096];
+            match read(stdin(), &mut bytes) {
+                Ok(length @ 1..) => self.pending.extend(&bytes[..length]),
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                _ => self.keyboard_open = false,
+            }
+        }
+        if !self.pending.is_empty() {
+            self.pending.drain(..write(&self.master, &self.pending).unwrap_or(0));
+        }
+    }
+
+    /// Copies some output to the screen. False if there was none.
+    pub fn show(&self) -> bool {
+        let mut bytes = [0; 16384];
+        let Ok(length @ 1..) = read(&self.master, &mut bytes) else { return false };
+        let mut rest = &bytes[..length];
+        while !rest.is_empty() {
+            match write(stdout(), rest) {
+                Ok(written) => rest = &rest[written..],
+                Err(Errno::AGAIN | Errno::INTR) => std::thread::sleep(std::time::Duration::from_millis(1)),
+                Err(_) => break,
+            }
+        }
+        true
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.suspend();
+    }
+}
+
+/// A terminal that is not our controlling one has no foreground to be out of.
+fn in_foreground() -> bool {
+    termios::tcgetpgrp(stdin()).map_or(true, |group| group == rustix::process::getpgrp())
+}

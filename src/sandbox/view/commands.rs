@@ -1,0 +1,228 @@
+//! Finds the command and what it needs to start, and enforces the `commands` section.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    fs::{self, File},
+    hash::{DefaultHasher, Hash, Hasher},
+    io::Read,
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use object::{
+    Endianness,
+    elf::{self, FileHeader64},
+    read::{
+        ReadCache,
+        elf::{FileHeader, ProgramHeader},
+    },
+};
+
+use super::View;
+use crate::{
+    config::Home,
+    os::paths::{Trail, rebase, write_whole},
+    policy::{Access, Policy},
+    sandbox::{Refused, protocol::Guard},
+    yaml::quote,
+};
+
+/// The files that the kernel executes on the way to running some programs, by their paths inside.
+#[derive(Default)]
+struct Needed {
+    programs: BTreeSet<PathBuf>,
+    loaders: BTreeSet<PathBuf>,
+}
+
+impl View {
+    /// Fails if the command can't start, with the lines that would let it.
+    pub fn admit_commands(
+        &mut self,
+        policy: &Policy,
+        command: &OsStr,
+        search_path: &OsStr,
+        home: &Home,
+    ) -> Result<()> {
+        let mut needed = Needed::default();
+        self.require(command, search_path, &mut needed)
+            .map_err(|missing| self.explain(&missing, search_path, policy))?;
+        let Some(listed) = &policy.commands else { return Ok(()) };
+        for item in listed {
+            let name =
+                rebase(item.name.as_ref(), "~".as_ref(), &self.home).unwrap_or(item.name.clone().into());
+            if let Err(missing) = self.require(name.as_os_str(), search_path, &mut needed) {
+                self.notes.push(format!(
+                    "the command {} ({}) is not in the sandbox",
+                    missing.display(),
+                    item.source
+                ));
+            }
+        }
+        for program in &needed.programs {
+            if self.nearest(program).is_some_and(|(_, node)| node.access.writes()) {
+                self.guard(program, Guard::Program, "a listed command");
+            }
+        }
+        for loader in &needed.loaders {
+            let copy =
+                self.backing(loader).context("it has gone").and_then(|original| disarmed(&original, home));
+            self.show(
+                loader,
+                &copy.with_context(|| {
+                    format!("`commands` can't be enforced for the loader {}", loader.display())
+                })?,
+            );
+        }
+        self.executables = Some(needed.programs.into_iter().chain(needed.loaders).collect());
+        Ok(())
+    }
+
+    /// Adds a program and its interpreters. The error is the name of the one that is missing.
+    fn require(&self, name: &OsStr, search_path: &OsStr, needed: &mut Needed) -> Result<(), PathBuf> {
+        let find = |path: PathBuf| {
+            let inside = self.follow(&path).end;
+            self.backing(&inside)
+                .filter(|file| is_program(file) || (name.as_bytes().contains(&b'/') && file.exists()))
+                .map(|file| (inside, file))
+        };
+        let (inside, file) = candidates(name, search_path, &self.start).find_map(find).ok_or(name)?;
+        let mut start = Vec::new();
+        if !file.is_file()
+            || !needed.programs.insert(inside)
+            || File::open(&file).and_then(|file| file.take(256).read_to_end(&mut start)).is_err()
+        {
+            return Ok(());
+        }
+        if let Some(line) =
+            start.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next())
+        {
+            let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+            let Some(interpreter) = words.next() else { return Ok(()) };
+            let through_env = words
+                .find(|word| !word.starts_with(b"-") && !word.contains(&b'='))
+                .filter(|_| interpreter.ends_with(b"/env"));
+            return [Some(interpreter), through_env]
+                .into_iter()
+                .flatten()
+                .try_for_each(|word| self.require(OsStr::from_bytes(word), search_path, needed));
+        }
+        if let Some(loader) = loader_of(&file) {
+            let inside = self.follow(&loader).end;
+            self.backing(&inside).filter(|file| file.exists()).ok_or(loader)?;
+            needed.loaders.insert(inside);
+        }
+        Ok(())
+    }
+
+    fn explain(&self, missing: &Path, search_path: &OsStr, policy: &Policy) -> Refused {
+        let host_path = std::env::var_os("PATH").unwrap_or_default();
+        let Some(found) =
+            on_host(missing.as_os_str(), search_path).or_else(|| on_host(missing.as_os_str(), &host_path))
+        else {
+            return Refused(127, format!("{}: command not found", missing.display()));
+        };
+        let Trail { end, links } = Trail::follow(&found);
+        let hidden = |path: &&PathBuf| {
+            self.backing(
+                &self.follow(path.parent().unwrap_or(path)).end.join(path.file_name().unwrap_or_default()),
+            )
+            .is_none_or(|file| file != **path)
+        };
+        let mut folders: Vec<_> =
+            links.iter().chain([&end]).filter(hidden).map(|path| self.installation(path)).collect();
+        folders.dedup_by(|next, kept| next.starts_with(&*kept));
+        let verdict = self.check(&found);
+        if verdict.access == Access::Deny && !verdict.why.starts_with("filesystem.default") {
+            return Refused(126, format!("{} is denied by {}", found.display(), verdict.why));
+        } else if folders.is_empty() {
+            return Refused(
+                127,
+                format!(
+                    "{} is not on the sandbox's PATH; add PATH to env.allow, or give the full path",
+                    found.display()
+                ),
+            );
+        }
+        let short = |folder: &Path| {
+            rebase(folder, &self.home, "~".as_ref()).unwrap_or(folder.into()).display().to_string()
+        };
+        let lines: String = folders
+            .iter()
+            .map(|folder| format!("\n    - path: {}\n      mode: r", quote(&short(folder))))
+            .collect();
+        Refused(
+            127,
+            format!(
+                "{} is outside the granted paths. To let it run, add to {}:\n\nfilesystem:\n  allow:{lines}",
+                found.display(),
+                policy.file
+            ),
+        )
+    }
+
+    /// The folder that a program needs: the one above its `bin`, unless that holds much else.
+    fn installation(&self, program: &Path) -> PathBuf {
+        let folder = program.parent().unwrap_or(program);
+        let modules = program.ancestors().filter(|above| above.ends_with("node_modules")).last();
+        let prefix = folder.parent().filter(|_| folder.ends_with("bin"));
+        let narrow = |above: &&Path| {
+            !self.home.starts_with(above) && !above.ends_with(".local") && !above.ends_with(".cargo")
+        };
+        [modules, prefix, Some(folder)].into_iter().flatten().find(narrow).unwrap_or(program).into()
+    }
+}
+
+/// Where a shell outside would find a program.
+pub fn on_host(name: &OsStr, search_path: &OsStr) -> Option<PathBuf> {
+    candidates(name, search_path, &std::env::current_dir().ok()?).find(|path| is_program(path))
+}
+
+fn candidates(name: &OsStr, search_path: &OsStr, folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let search_path = if name.as_bytes().contains(&b'/') { OsStr::new("") } else { search_path };
+    std::env::split_paths(search_path).map(move |entry| folder.join(entry).join(name))
+}
+
+fn is_program(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+}
+
+fn loader_of(program: &Path) -> Option<PathBuf> {
+    let data = &ReadCache::new(File::open(program).ok()?);
+    let header = FileHeader64::<Endianness>::parse(data).ok()?;
+    let endian = header.endian().ok()?;
+    let path = header
+        .program_headers(endian, data)
+        .ok()?
+        .iter()
+        .find_map(|segment| segment.interpreter(endian, data).ok()?)?;
+    Some(OsStr::from_bytes(path).into())
+}
+
+/// A copy of a dynamic loader that works as one, but can't be run itself, as in `ld.so /usr/bin/curl`.
+///
+/// One of its spare program headers becomes an empty `PT_INTERP`. The kernel refuses to execute such a file,
+/// and does not look for that header in a file that it loads as an interpreter.
+fn disarmed(loader: &Path, home: &Home) -> Result<PathBuf> {
+    let mut bytes = fs::read(loader)?;
+    let mut hasher = DefaultHasher::new();
+    bytes.hash(&mut hasher);
+    let copy = home.state(&format!("cache/loader-{:016x}", hasher.finish()));
+    if !copy.exists() {
+        let header = FileHeader64::<Endianness>::parse(&*bytes)?;
+        let endian = header.endian()?;
+        let segments = header.program_headers(endian, &*bytes)?;
+        let spare = [elf::PT_NOTE, elf::PT_GNU_EH_FRAME]
+            .iter()
+            .find_map(|kind| segments.iter().position(|segment| segment.p_type(endian) == *kind));
+        let size = size_of::<elf::ProgramHeader64<Endianness>>();
+        let at = header.e_phoff(endian) as usize + size * spare.context("it has no spare program header")?;
+        bytes[at..at + size].fill(0);
+        bytes[at..at + 4].copy_from_slice(&elf::PT_INTERP.to_ne_bytes());
+        Home::make_private(&home.state("cache"))?;
+        write_whole(&copy, &bytes, 0o755)?;
+        fs::set_permissions(&copy, fs::Permissions::from_mode(0o755))?;
+    }
+    Ok(copy)
+}
