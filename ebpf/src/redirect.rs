@@ -58,7 +58,8 @@ fn redirect<const V6: bool>(ctx: &SockAddrContext) -> i32 {
     let (address, port) = kernel::endpoint::<V6>(ctx);
     let protocol = kernel::protocol(ctx);
     if is_listener(address, port) {
-        return REFUSE;
+        // A connected dual-stack socket comes here again for each datagram, with the address that we gave it.
+        return if protocol == UDP { PASS } else { REFUSE };
     }
     let dns = port == 53 && (protocol == TCP || protocol == UDP);
     if !dns && is_own(address) && !(protocol == TCP && is_host_port(address, port)) {

@@ -31,6 +31,7 @@ pub struct Event {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decision: Option<Outcome>,
     pub sandbox: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub host: String,
     pub port: u16,
     #[serde(skip_serializing_if = "Option::is_none")]

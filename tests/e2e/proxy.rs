@@ -99,7 +99,7 @@ fn off_loopback_the_port_demands_its_token_and_never_passes_it_on() {
     };
     for scheme in ["http", "https"] {
         curl("", scheme).fails().says("407");
-        curl("-U any:wrong", scheme).fails().says("407");
+        curl("-v -U any:wrong", scheme).fails().says(" 407 ");
     }
     lab.internet.assert_untouched();
     for scheme in ["http", "https"] {

@@ -110,8 +110,6 @@ fn apply(step: &Step, index: usize, source: Option<OwnedFd>, plan: &Plan) -> Res
             &[("ptmxmode", "666"), ("mode", "620"), ("max", "256")],
             MountAttrFlags::empty(),
         )?,
-        // As their owner, uid 0 could write the sysctls, and change the modes of files that all of /proc shares.
-        Make::Proc if plan.account.uid == 0 => file_system("proc", &[], MountAttrFlags::MOUNT_ATTR_RDONLY)?,
         Make::Proc => file_system("proc", &[], MountAttrFlags::empty())?,
     };
     let point = if is_folder(&mount)? {
@@ -121,10 +119,26 @@ fn apply(step: &Step, index: usize, source: Option<OwnedFd>, plan: &Plan) -> Res
     };
     attach(&mount, &point.map_err(explain)?).context("move_mount")?;
     if step.action == Make::Proc && plan.account.uid == 0 {
-        let mut masks = ROOT_ONLY.iter().filter_map(|name| open_exact(&path.join(name)).ok());
-        masks.try_for_each(|file| guards::mask(&file).map(drop))?;
+        seal_proc(path)?;
     }
     Ok(None)
+}
+
+/// As their owner, uid 0 could write the sysctls, and change the modes of files that every /proc shares.
+fn seal_proc(proc: &Path) -> Result<()> {
+    for entry in std::fs::read_dir(proc)? {
+        let (entry, shared) =
+            entry.map(|entry| (entry.path(), entry.file_type().is_ok_and(|kind| !kind.is_symlink())))?;
+        if ROOT_ONLY.iter().any(|name| entry.ends_with(name)) {
+            guards::mask(&open_exact(&entry)?)?;
+        } else if shared && !entry.ends_with("1") {
+            let at = open_exact(&entry)?;
+            let copy = clone_tree(&at)?;
+            raw::mount_setattr(copy.as_fd(), MOUNT_ATTR_RDONLY, 0, true)?;
+            attach(&copy, &at)?;
+        }
+    }
+    Ok(())
 }
 
 fn link(path: &Path, target: &Path) -> Result<()> {

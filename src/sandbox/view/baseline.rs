@@ -120,6 +120,7 @@ impl View {
             ("/etc/passwd", others.chain([own]).collect()),
             ("/etc/hostname", format!("{}\n", hostname(policy))),
             ("/etc/hosts", format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {}\n", hostname(policy))),
+            ("/etc/host.conf", "multi on\n".into()),
             // Any address would do: every query goes to the gateway.
             ("/etc/resolv.conf", "nameserver 127.0.0.53\noptions edns0\nsearch .\n".into()),
             (
