@@ -35,6 +35,7 @@ filesystem:
 
     # Your own git runs what these hold, outside the sandbox.
     - { path: "./.git/config", mode: r, optional: true }
+    - { path: "./.git/config.worktree", mode: r, optional: true }
     - { path: "./.git/hooks/", mode: r, optional: true }
 
     # Programs and toolchains, where you have them

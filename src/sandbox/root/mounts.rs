@@ -113,8 +113,12 @@ fn apply(step: &Step, index: usize, source: Option<OwnedFd>, plan: &Plan) -> Res
         Make::Proc => file_system("proc", &[], MountAttrFlags::empty())?,
     };
     let point = if is_folder(&mount)? {
-        make_folder(path)
+        make_folder(path).or_else(|_| {
+            remove_stale_link(path);
+            make_folder(path)
+        })
     } else {
+        remove_stale_link(path);
         open_exact(path).or_else(|_| make_file(path, 0o644))
     };
     attach(&mount, &point.map_err(explain)?).context("move_mount")?;
@@ -161,6 +165,18 @@ fn link(path: &Path, target: &Path) -> Result<()> {
     }
     Ok(fs::symlinkat(target, &parent, name)
         .or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })?)
+}
+
+/// A grant that was write-only in an earlier run has left its link in the private home.
+fn remove_stale_link(path: &Path) {
+    for (folder, name) in path.ancestors().filter_map(|above| above.parent().zip(above.file_name())) {
+        if let Ok(folder) = open_exact(folder)
+            && fs::readlinkat(&folder, name, Vec::new())
+                .is_ok_and(|target| target.as_bytes().starts_with(format!("{UNREADABLE}/").as_bytes()))
+        {
+            let _ = fs::unlinkat(&folder, name, AtFlags::empty());
+        }
+    }
 }
 
 /// Opens a path itself, even if it is a link, and fails if any folder on the way is one.

@@ -97,8 +97,8 @@ impl View {
     pub(super) fn add_baseline(&mut self, policy: &Policy, surroundings: &Surroundings) -> Vec<PathBuf> {
         let mut links = Vec::new();
         for trail in existing(SYSTEM).iter().map(|path| Trail::follow(path)) {
-            let ruled = trail.end.ancestors().any(|above| self.rules.contains_key(above));
-            if !ruled && self.backing(&trail.end).is_none() {
+            let rule = trail.end.ancestors().find_map(|above| self.rules.get(above));
+            if rule.is_none_or(|rule| rule.access.reads()) && self.backing(&trail.end).is_none() {
                 self.bind(&trail.end, &trail.end, Access::Read, WHY);
             }
             links.extend(trail.links);

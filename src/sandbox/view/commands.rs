@@ -20,12 +20,15 @@ use object::{
     },
 };
 
-use super::View;
+use super::{Node, View};
 use crate::{
     config::Home,
     os::paths::{Trail, rebase, write_whole},
     policy::{Access, Policy},
-    sandbox::{Refused, protocol::Guard},
+    sandbox::{
+        Refused,
+        protocol::{Guard, Make},
+    },
     yaml::quote,
 };
 
@@ -34,6 +37,10 @@ use crate::{
 struct Needed {
     programs: BTreeSet<PathBuf>,
     loaders: BTreeSet<PathBuf>,
+    /// The links on the way to the programs.
+    links: BTreeSet<PathBuf>,
+    /// Whether a bare name may lead to a file that the sandbox could have put on its PATH.
+    trusts_writable: bool,
 }
 
 impl View {
@@ -46,22 +53,33 @@ impl View {
         home: &Home,
     ) -> Result<()> {
         let mut needed = Needed::default();
-        self.require(command, search_path, &mut needed)
-            .map_err(|missing| self.explain(&missing, search_path, policy))?;
+        if policy.commands.is_none() || self.require(command, search_path, &mut needed).is_err() {
+            needed = Needed { trusts_writable: true, ..Needed::default() };
+            self.require(command, search_path, &mut needed)
+                .map_err(|missing| self.explain(&missing, search_path, policy))?;
+        }
         let Some(listed) = &policy.commands else { return Ok(()) };
+        needed.trusts_writable = false;
         for item in listed {
             let name =
                 rebase(item.name.as_ref(), "~".as_ref(), &self.home).unwrap_or(item.name.clone().into());
             if let Err(missing) = self.require(name.as_os_str(), search_path, &mut needed) {
                 self.notes.push(format!(
-                    "the command {} ({}) is not in the sandbox",
+                    "the command {} ({}) is not in the sandbox, or only where it can write; give its path",
                     missing.display(),
                     item.source
                 ));
             }
         }
+        for link in &needed.links {
+            if self.is_writable(link) {
+                self.guard(link, Guard::Pin, "a listed command");
+            }
+        }
         for program in &needed.programs {
-            if self.nearest(program).is_some_and(|(_, node)| node.access.writes()) {
+            // A read-only part of a writable tree can't be executed either.
+            let guarded = |node: &Node| matches!(node.make, Make::Guard { .. });
+            if self.nearest(program).is_some_and(|(_, node)| node.access.writes() || guarded(node)) {
                 self.guard(program, Guard::Program, "a listed command");
             }
         }
@@ -81,13 +99,18 @@ impl View {
 
     /// Adds a program and its interpreters. The error is the name of the one that is missing.
     fn require(&self, name: &OsStr, search_path: &OsStr, needed: &mut Needed) -> Result<(), PathBuf> {
+        let is_path = name.as_bytes().contains(&b'/');
         let find = |path: PathBuf| {
-            let inside = self.follow(&path).end;
-            self.backing(&inside)
-                .filter(|file| is_program(file) || (name.as_bytes().contains(&b'/') && file.exists()))
-                .map(|file| (inside, file))
+            let trail = self.follow(&path);
+            let planted = trail.links.iter().chain([&trail.end]).any(|path| self.is_writable(path));
+            self.backing(&trail.end)
+                .filter(|_| is_path || needed.trusts_writable || !planted)
+                .filter(|file| is_program(file) || (is_path && file.exists()))
+                .map(|file| (trail, file))
         };
-        let (inside, file) = candidates(name, search_path, &self.start).find_map(find).ok_or(name)?;
+        let (Trail { end: inside, links }, file) =
+            candidates(name, search_path, &self.start).find_map(find).ok_or(name)?;
+        needed.links.extend(links);
         let mut start = Vec::new();
         if !file.is_file()
             || !needed.programs.insert(inside)

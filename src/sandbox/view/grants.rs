@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    hash::{DefaultHasher, Hash, Hasher},
     path::{Path, PathBuf},
 };
 
@@ -66,12 +67,39 @@ impl View {
             if grant.access == Access::Deny {
                 self.deny(&path, &grant)?;
             } else if grant.access == Access::Read {
+                // A bind has since put a writable folder around it, in which its parents could be renamed.
+                let own = self.nodes.get(&path).is_some_and(|node| node.why == grant.why);
+                if own
+                    && path
+                        .parent()
+                        .is_some_and(|up| self.is_writable(up) && self.backing(up).as_deref() == Some(up))
+                {
+                    self.nodes.remove(&path);
+                }
                 let beneath_writable = |place: &PathBuf| {
                     self.nearest(place).is_some_and(|(at, node)| at != place && node.access.writes())
                 };
                 for place in self.places(&path).into_iter().filter(beneath_writable).collect::<Vec<_>>() {
                     self.guard(&place, Guard::ReadOnly, &grant.why);
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// A write-only grant is a link, which can't be put among the host's files, where its folder can be read.
+    pub(super) fn check_write_only(&self) -> Result<()> {
+        for (path, node) in &self.nodes {
+            if node.access == Access::Write
+                && matches!(node.make, Make::Link(_))
+                && let Some((_, around)) = path.parent().and_then(|folder| self.nearest(folder))
+            {
+                ensure!(
+                    around.host.is_none() || around.access == Access::Deny,
+                    "{} can't be write-only beneath {}, which lets it be read; use `rw`, or narrow the other",
+                    node.why,
+                    around.why
+                );
             }
         }
         Ok(())
@@ -112,15 +140,11 @@ impl View {
         let around = around.filter(|node| node.host.is_some() && node.access != Access::Deny);
         let same_file = self.backing(path).is_some_and(|backing| backing == source);
         match (grant.access, around) {
-            (Access::Write, Some(around)) => {
-                bail!(
-                    "{} can't be write-only beneath {}, which lets it be read; use `rw`, or narrow the other",
-                    grant.why,
-                    around.why
-                )
-            }
-            (Access::Write, None) => {
-                let elsewhere = Path::new(UNREADABLE).join(format!("write-{}", self.nodes.len()));
+            (Access::Write, _) => {
+                // Runs that share a private home share the link, so its target depends on nothing else.
+                let mut hasher = DefaultHasher::new();
+                path.hash(&mut hasher);
+                let elsewhere = Path::new(UNREADABLE).join(format!("write-{:016x}", hasher.finish()));
                 self.bind(source, &elsewhere, Access::Write, &grant.why);
                 self.add(path, Make::Link(elsewhere), Access::Write, &grant.why);
             }
@@ -136,7 +160,14 @@ impl View {
 
     fn deny(&mut self, path: &Path, grant: &Grant) -> Result<()> {
         for place in self.places(path) {
-            let writable = self.nearest(&place).is_some_and(|(_, node)| node.access.writes());
+            // A part of the baseline, such as a device, is simply left out.
+            if self.nodes.get(&place).is_some_and(|node| matches!(node.make, Make::Bind { .. })) {
+                self.nodes.remove(&place);
+                if self.backing(&place).is_none() {
+                    continue;
+                }
+            }
+            let writable = self.is_writable(&place);
             let missing = fs::symlink_metadata(path)
                 .is_err_and(|error| error.kind() != std::io::ErrorKind::PermissionDenied);
             ensure!(

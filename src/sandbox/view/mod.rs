@@ -5,6 +5,7 @@ mod bind;
 mod commands;
 mod grants;
 mod plan;
+mod protect;
 mod rules;
 
 use std::{
@@ -37,6 +38,8 @@ pub struct Surroundings {
     hidden: Vec<PathBuf>,
     /// Never to be changed or replaced from inside.
     protected: Vec<PathBuf>,
+    /// Those of them that rules and settings are read from.
+    sources: Vec<PathBuf>,
 }
 
 pub struct View {
@@ -46,6 +49,8 @@ pub struct View {
     rules: BTreeMap<PathBuf, Grant>,
     /// Links on the host that must stay as they are.
     pinned: Vec<PathBuf>,
+    /// Files on the host that must.
+    frozen: Vec<PathBuf>,
     executables: Option<Vec<PathBuf>>,
     pub home: PathBuf,
     /// Where the private home is kept on the host, if it is.
@@ -90,13 +95,14 @@ impl Surroundings {
         let hidden = homes.flat_map(|home| {
             [home.root.clone(), home.policies(), home.logs(), home.state(""), home.config()]
         });
-        let hidden: Vec<_> = hidden.filter(|path| path.exists()).collect();
+        let hidden: Vec<_> = hidden.filter(|path| path.symlink_metadata().is_ok()).collect();
         let mut protected = [&loaded.wanted[..], &hidden, &[std::env::current_exe()?]].concat();
         // The name that it was called by may be a link, which the next call will follow.
         let called = std::env::args_os().next().unwrap_or_default();
         protected.extend(commands::on_host(&called, &std::env::var_os("PATH").unwrap_or_default()));
         let folder = std::env::current_dir().context("the current folder is gone")?;
-        Ok(Self { account: account.clone(), folder, homes: home.state("homes"), hidden, protected })
+        let sources = [&loaded.wanted[..], &[home.config()]].concat();
+        Ok(Self { account: account.clone(), folder, homes: home.state("homes"), hidden, protected, sources })
     }
 }
 
@@ -107,6 +113,7 @@ impl View {
             nodes: BTreeMap::new(),
             rules: BTreeMap::new(),
             pinned: Vec::new(),
+            frozen: Vec::new(),
             executables: None,
             home: home.unwrap_or("/home/sandbox".into()),
             private_home: None,
@@ -119,7 +126,8 @@ impl View {
         let links = [links, view.add_baseline(policy, surroundings)].concat();
         view.add_links(&links);
         view.add_denials()?;
-        view.protect(&surroundings.protected);
+        view.check_write_only()?;
+        view.protect(surroundings);
         view.start = view.find_folder(&surroundings.folder).unwrap_or_else(|| {
             if surroundings.folder != view.home {
                 view.notes.push(format!(
@@ -161,6 +169,10 @@ impl View {
     /// The node that governs a path inside.
     fn nearest<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Node)> {
         path.ancestors().find_map(|above| Some((above, self.nodes.get(above)?)))
+    }
+
+    fn is_writable(&self, path: &Path) -> bool {
+        self.nearest(path).is_some_and(|(_, node)| node.access.writes())
     }
 
     /// Where the file at a path inside can be read from outside, before the run exists.

@@ -1,10 +1,6 @@
 //! The last guards, and the plan for the keeper.
 
-use std::{
-    fs,
-    os::unix::fs::FileTypeExt,
-    path::{Path, PathBuf},
-};
+use std::{fs, os::unix::fs::FileTypeExt, path::Path};
 
 use anyhow::{Context, Result};
 
@@ -17,25 +13,6 @@ use crate::{
 };
 
 impl View {
-    /// Keeps these files, and every link on the way to them, from being changed through a writable grant.
-    pub(super) fn protect(&mut self, files: &[PathBuf]) {
-        let trails: Vec<_> = files.iter().map(|file| Trail::follow(file)).collect();
-        let links = std::mem::take(&mut self.pinned)
-            .into_iter()
-            .chain(trails.iter().flat_map(|trail| trail.links.clone()));
-        let ends = trails
-            .iter()
-            .filter(|trail| trail.end.exists())
-            .map(|trail| (trail.end.clone(), Guard::ReadOnly));
-        for (path, kind) in links.map(|link| (link, Guard::Pin)).chain(ends) {
-            for place in self.places(&path) {
-                if self.nearest(&place).is_some_and(|(_, node)| node.access.writes()) {
-                    self.guard(&place, kind, "OpenShell depends on it");
-                }
-            }
-        }
-    }
-
     /// Makes the folders that must exist, and says what to build.
     pub fn plan(&mut self, policy: &Policy, id: &str, account: &Account) -> Result<Plan> {
         self.mask_sockets();
@@ -58,7 +35,7 @@ impl View {
                 .is_some_and(|found| found.file_type().is_socket())
         };
         let mounts =
-            || self.nodes.iter().filter(|(_, node)| !matches!(node.make, Make::Link(_) | Make::Guard { .. }));
+            self.nodes.iter().filter(|(_, node)| !matches!(node.make, Make::Link(_) | Make::Guard { .. }));
         Ok(Plan {
             id: id.into(),
             hostname: hostname(policy),
@@ -69,11 +46,13 @@ impl View {
                 .iter()
                 .map(|(path, node)| Step { path: path.clone(), action: node.make.clone() })
                 .collect(),
-            writable: mounts()
-                .filter(|(_, node)| node.access.writes())
+            writable: mounts.filter(|(_, node)| node.access.writes()).map(|(path, _)| path.clone()).collect(),
+            sockets: self
+                .nodes
+                .iter()
+                .filter(|(_, node)| node.access != Access::Deny && is_socket(node))
                 .map(|(path, _)| path.clone())
                 .collect(),
-            sockets: mounts().filter(|(_, node)| is_socket(node)).map(|(path, _)| path.clone()).collect(),
             executables: self.executables.clone(),
         })
     }

@@ -55,7 +55,7 @@ impl View {
         for (rule, trail) in &resolved.rules {
             let list = if rule.access == Access::Deny { "deny" } else { "allow" };
             match resolved.skip(rule, trail) {
-                Some(Skip::Quietly) => continue,
+                Some(Skip::Quietly) => {}
                 Some(Skip::Because(why)) => {
                     self.notes.push(format!("{} ({}) is not granted: {why}", rule.path, rule.source))
                 }
@@ -71,6 +71,11 @@ impl View {
             // A link to what is denied or read-only must not be swapped for a file of the sandbox's own.
             if !rule.access.writes() {
                 self.pinned.extend(trail.links.iter().cloned());
+            }
+            // Nor a file that stands where a folder on the way would, as `.git` does in a linked worktree.
+            if rule.access == Access::Read {
+                self.frozen
+                    .extend(trail.end.ancestors().skip(1).find(|above| above.is_file()).map(Path::to_owned));
             }
         }
         let hidden = &resolved.hidden;
@@ -113,10 +118,8 @@ impl View {
 
 impl Resolved<'_> {
     fn skip(&self, rule: &FileRule, trail: &Trail) -> Option<Skip> {
-        let (end, relative) = (&trail.end, !rule.path.starts_with(['/', '~']));
+        let (end, relative) = (&trail.end, is_relative(rule));
         let holds_home = |path: &Path| self.homes.iter().any(|home| home.starts_with(path));
-        let in_writable =
-            |path: &Path| path.parent().is_some_and(|folder| self.is_under(folder, Access::writes));
         // Whoever wrote `.` did not have these folders in mind.
         let unmeant = || {
             holds_home(self.folder)
@@ -126,8 +129,11 @@ impl Resolved<'_> {
         };
         let can_be_made = rule.access == Access::Read
             && rule.path.ends_with('/')
-            && in_writable(end)
-            && end.parent()?.is_dir();
+            && self.in_writable(end)
+            && end.parent().is_some_and(Path::is_dir);
+        // Through such a link a rule may take rights away, and never add any.
+        let otherwise = self.is_diverted(rule, trail).then(|| self.undiverted_access(end));
+        let narrows = rule.access == Access::Read && otherwise == Some(Access::ReadWrite);
         Some(match rule.access {
             Access::Deny => return None,
             _ if relative && unmeant() => Skip::Quietly,
@@ -138,7 +144,8 @@ impl Resolved<'_> {
             _ if end.starts_with("/sys") && (rule.access.writes() || end.starts_with("/sys/fs")) => {
                 Skip::Because("it controls the kernel")
             }
-            _ if trail.links.iter().any(|link| in_writable(link)) && !in_writable(end) => {
+            _ if otherwise == Some(rule.access) => Skip::Quietly,
+            _ if otherwise.is_some() && !narrows => {
                 Skip::Because("it leads through a link that a sandbox could have made")
             }
             _ if end.exists() || can_be_made => return None,
@@ -147,14 +154,45 @@ impl Resolved<'_> {
         })
     }
 
-    fn is_under(&self, path: &Path, wanted: fn(Access) -> bool) -> bool {
-        let counts = |rule: &FileRule| {
-            rule.access == Access::Deny
-                || rule.path.starts_with(['/', '~'])
-                || !self.homes.iter().any(|home| home.starts_with(self.folder))
+    /// Whether a rule's path leads through a link that a sandbox, or a cloned project, could have put there.
+    fn is_diverted(&self, rule: &FileRule, trail: &Trail) -> bool {
+        trail
+            .links
+            .iter()
+            .any(|link| self.in_writable(link) || (is_relative(rule) && link.starts_with(self.folder)))
+    }
+
+    /// What the denials and the grants that no such link diverts make of a path.
+    fn undiverted_access(&self, path: &Path) -> Access {
+        let at = |above: &Path| {
+            self.rules
+                .iter()
+                .filter(|(rule, trail)| trail.end == above && self.counts(rule))
+                .filter(|(rule, trail)| rule.access == Access::Deny || !self.is_diverted(rule, trail))
+                .map(|(rule, _)| rule.access)
+                .reduce(Access::with)
         };
+        path.ancestors().find_map(at).unwrap_or(Access::Deny)
+    }
+
+    fn in_writable(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|folder| self.is_under(folder, Access::writes))
+    }
+
+    fn is_under(&self, path: &Path, wanted: fn(Access) -> bool) -> bool {
         self.rules
             .iter()
-            .any(|(rule, trail)| wanted(rule.access) && path.starts_with(&trail.end) && counts(rule))
+            .any(|(rule, trail)| wanted(rule.access) && path.starts_with(&trail.end) && self.counts(rule))
     }
+
+    /// A relative grant means nothing in the home folder or above.
+    fn counts(&self, rule: &FileRule) -> bool {
+        rule.access == Access::Deny
+            || !is_relative(rule)
+            || !self.homes.iter().any(|home| home.starts_with(self.folder))
+    }
+}
+
+fn is_relative(rule: &FileRule) -> bool {
+    !rule.path.starts_with(['/', '~'])
 }
