@@ -4,14 +4,19 @@
 
 mod addresses;
 mod clients;
+mod commands;
+mod exec;
+mod files;
 mod gateway;
 mod guide;
 mod identity;
+mod isolation;
 mod logs;
 mod lookups;
 mod names;
 mod policy_files;
 mod ports;
+mod presets;
 mod protocols;
 mod proxy;
 mod reloads;
@@ -19,6 +24,7 @@ mod run;
 mod sockets;
 mod streams;
 mod users;
+mod walls;
 
 use lab::{Install, Lab};
 
