@@ -219,6 +219,15 @@ impl<'a> Builder<'a, '_> {
         }
     }
 
+    /// Text copied from a web page has them. The parser trips only on a later line.
+    fn no_break_space_near(&self, line: u32) -> Option<u32> {
+        let lines = (1..=line).zip(self.text.lines()).filter(|(_, text)| {
+            let code = text.split(['#', '"', '\'']).next().unwrap_or_default();
+            code.contains(":\u{a0}") || code.contains("-\u{a0}")
+        });
+        lines.map(|(number, _)| number).next()
+    }
+
     fn syntax_error(&mut self, error: &ScanError) -> Option<Node<'a>> {
         let node = self.node_at(error.marker(), error.marker());
         let line = self.text.lines().nth((node.line as usize).saturating_sub(1)).unwrap_or_default();
@@ -227,11 +236,39 @@ impl<'a> Builder<'a, '_> {
             ("a tab is used to indent".into(), "indent with spaces")
         } else if indent.contains('\u{a0}') {
             ("a no-break space is used to indent".into(), "retype the indentation with ordinary spaces")
+        } else if line.trim_start().starts_with("```") {
+            ("this line is a Markdown code fence, not YAML".into(), "remove it, and its partner")
+        } else if let Some(number) = self.no_break_space_near(node.line) {
+            let fix = "retype it as an ordinary space";
+            return self.reader.error(
+                &Node { line: number, ..Node::default() },
+                "a no-break space follows `:` or `-`",
+                fix,
+            );
         } else if line.contains(": *") || line.contains("- *") {
             (error.info(), "put a value that starts with `*` in quotes")
         } else {
             (error.info(), "check the indentation, quotes and brackets on this line and the one above")
         };
         self.reader.error(&node, message, fix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_pasted_from_a_page_is_refused_with_its_cause() {
+        for (text, expected) in [
+            ("```yaml\na: 1\n```\n", "f:1: this line is a Markdown code fence"),
+            ("a:\u{a0}1\nb: 2\n", "f:1: a no-break space"),
+            ("a: 1\nb:\u{a0}2\nc: 3\n", "f:2: a no-break space"),
+        ] {
+            let mut reader = Reader::new("f");
+            assert!(reader.parse(text).is_none());
+            let summary = reader.problems.first_error().unwrap().summary();
+            assert!(summary.contains(expected), "{summary}");
+        }
     }
 }
