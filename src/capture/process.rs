@@ -167,12 +167,21 @@ fn script(words: &[String]) -> Option<&str> {
         .then_some(())?;
     loop {
         match rest.next()? {
-            "-c" | "-e" | "-p" | "-lc" | "-ec" | "--eval" | "-" => return None,
             "-r" | "--require" | "--import" | "-cp" | "-classpath" | "-W" | "-X" => drop(rest.next()),
+            word if takes_code(word) => return None,
             word if word.starts_with('-') || word == "run" => {}
-            word => return Some(word),
+            word => return Some(word).filter(|word| !word.contains(['\n', ';', '=', '"', '\''])),
         }
     }
+}
+
+/// Whether the program itself follows on the command line. It may hold secrets, so it is no label.
+fn takes_code(word: &str) -> bool {
+    let short = |flags: &str| flags.len() <= 4 && flags.bytes().all(|byte| byte.is_ascii_alphabetic());
+    matches!(word, "-" | "-p" | "--eval" | "--print" | "eval")
+        || word
+            .strip_prefix('-')
+            .is_some_and(|flags| short(flags) && (flags.contains('c') || flags.ends_with(['e', 'E'])))
 }
 
 fn name(words: &[String]) -> &str {
@@ -203,6 +212,11 @@ mod tests {
             ("python3.11 -u /srv/fetch.py", "fetch.py"),
             ("python3 -m pip install", "pip"),
             ("node -e fetch()", "node"),
+            ("python3 -uc login(secret)", "python3"),
+            ("bash -euxc secret", "bash"),
+            ("perl -ne secret", "perl"),
+            ("deno eval secret", "deno"),
+            ("java -ea -cp lib Fetch", "Fetch"),
             ("-bash", "bash"),
             ("bash /home/a/skills/himalaya/run.sh", "himalaya-skill"),
             ("skills/mail/bin/send", "mail-skill"),
