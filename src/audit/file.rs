@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -27,10 +27,13 @@ impl LogFile {
         let mut file = self.file.take().map_or_else(|| self.open(), Ok)?;
         let mut metadata = file.metadata()?;
         let full = metadata.len() > 0 && metadata.len() + lines.len() as u64 > self.settings.file_size;
-        if full || metadata.nlink() == 0 {
+        // The owner, or logrotate, may have moved or removed it.
+        let in_place =
+            fs::metadata(self.folder.join(CURRENT)).is_ok_and(|named| named.ino() == metadata.ino());
+        if full || !in_place {
             // Closing first frees a descriptor, which matters when there are none to spare.
             drop(file);
-            if metadata.nlink() > 0 {
+            if in_place {
                 self.rotate()?;
             }
             file = self.open()?;
@@ -42,6 +45,8 @@ impl LogFile {
     }
 
     fn open(&self) -> io::Result<File> {
+        // It nearly always exists, and any other failure shows in the next step.
+        let _ = fs::DirBuilder::new().mode(0o700).create(&self.folder);
         let mut file = File::options()
             .create(true)
             .read(true)
