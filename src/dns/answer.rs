@@ -36,6 +36,7 @@ pub struct Resolver<'a> {
 /// A lookup that the policy does not allow. In audit mode it was answered all the same.
 pub struct Refused {
     pub name: String,
+    pub kind: RecordType,
     pub decision: Decision,
 }
 
@@ -90,6 +91,7 @@ impl Resolver<'_> {
         let Ok(name) = text.parse::<Name>() else {
             refused(Refused {
                 name: clipped(text.as_bytes(), 255),
+                kind,
                 decision: Decision::denied(Reason::Builtin(Builtin::BAD_NAME)),
             });
             return Reply::empty(ResponseCode::NXDomain);
@@ -112,7 +114,7 @@ impl Resolver<'_> {
             if self.is_search_expansion(&name) {
                 return Reply::empty(ResponseCode::NXDomain);
             }
-            refused(Refused { name: name.to_string(), decision });
+            refused(Refused { name: name.to_string(), kind, decision });
         }
         if passes {
             self.real(&name, kind).await

@@ -8,12 +8,17 @@ use std::{
     time::Duration,
 };
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::{
     net::{TcpListener, TcpStream, UdpSocket},
+    runtime::Handle,
     task::JoinSet,
 };
 
-use super::{Session, connection::Connection, http, lookups, report::Subject, route, wire::Wire};
+use super::{
+    Session, connection::Connection, destination::Destination, http, lookups, report::Subject, route,
+    wire::Wire,
+};
 use crate::{
     audit::{Event, Protocol},
     capture::{Process, abi},
@@ -22,16 +27,39 @@ use crate::{
     policy::{Builtin, Outcome, Reason},
 };
 
+/// A run's listeners, and the thread that serves them.
+pub struct Inlets {
+    pub worker: Handle,
+    sockets: Vec<(Arc<TcpListener>, Arc<UdpSocket>)>,
+}
+
+impl Inlets {
+    pub fn serve(&self, session: &Arc<Session>) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
+        for (tcp, udp) in &self.sockets {
+            tasks.spawn(accept_forever(session.clone(), tcp.clone(), captured));
+            tasks.spawn(lookups::serve_datagrams(session.clone(), udp.clone()));
+        }
+        tasks
+    }
+
+    /// Whether a connection or a query waits to be taken.
+    pub fn have_input(&self) -> bool {
+        let all = self.sockets.iter().flat_map(|(tcp, udp)| [tcp.as_fd(), udp.as_fd()]);
+        let mut all: Vec<_> = all.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)).collect();
+        poll(&mut all, Some(&Timespec::default())) != Ok(0)
+    }
+}
+
 /// Serves a run on the current runtime, until the returned tasks are dropped.
 pub fn serve_capture(
     session: &Arc<Session>,
     listeners: Vec<(net::TcpListener, net::UdpSocket)>,
 ) -> io::Result<JoinSet<()>> {
-    let mut tasks = JoinSet::new();
-    for (tcp, udp) in listeners {
-        tasks.spawn(accept_forever(session.clone(), TcpListener::from_std(tcp)?, captured));
-        tasks.spawn(lookups::serve_datagrams(session.clone(), UdpSocket::from_std(udp)?));
-    }
+    let adopt = |(tcp, udp)| Ok((Arc::new(TcpListener::from_std(tcp)?), Arc::new(UdpSocket::from_std(udp)?)));
+    let sockets = listeners.into_iter().map(adopt).collect::<io::Result<_>>()?;
+    let inlets = session.inlets.get_or_init(|| Arc::new(Inlets { worker: Handle::current(), sockets }));
+    let mut tasks = inlets.serve(session);
     tasks.spawn(lookups::watch_unfollowed(session.clone()));
     let ring =
         session.drops.lock().as_ref().ok_or(io::ErrorKind::InvalidInput)?.as_fd().try_clone_to_owned()?;
@@ -49,7 +77,7 @@ pub fn serve_capture(
 
 /// Serves an ordinary HTTP proxy port.
 pub async fn serve_explicit(session: Arc<Session>, listener: TcpListener, token: Option<Arc<str>>) {
-    accept_forever(session, listener, move |session, stream, peer| {
+    accept_forever(session, Arc::new(listener), move |session, stream, peer| {
         let _ = stream.set_nodelay(true);
         let process =
             Arc::new(Process { trigger: format!("proxy client {}", peer.ip()), ..Process::default() });
@@ -61,7 +89,7 @@ pub async fn serve_explicit(session: Arc<Session>, listener: TcpListener, token:
 
 async fn accept_forever(
     session: Arc<Session>,
-    listener: TcpListener,
+    listener: Arc<TcpListener>,
     each: impl Fn(&Arc<Session>, TcpStream, SocketAddr),
 ) {
     loop {
@@ -79,10 +107,11 @@ fn captured(session: &Arc<Session>, stream: TcpStream, peer: SocketAddr) {
     let origin = session.maps.as_ref().and_then(|maps| maps.origin(peer, abi::TCP));
     // A source port can be reused only once this socket has been reset. If it is still connected after
     // the lookup, the entry was its own and not a successor's.
-    if stream.peer_addr().is_err() {
-        return;
-    }
+    let reset = stream.peer_addr().is_err();
     let Some(origin) = origin else {
+        if reset {
+            return;
+        }
         let _ = stream.set_zero_linger();
         return session.services.note_fault(
             "ebpf",
@@ -90,7 +119,14 @@ fn captured(session: &Arc<Session>, stream: TcpStream, peer: SocketAddr) {
         );
     };
     let (process, destination) = (session.identifier.label(origin.pid, origin.comm), origin.destination);
-    if destination.port() == 53 {
+    if reset {
+        // Nothing is dialled on the entry's word. Even a successor's says truly who tried to reach what.
+        if destination.port() != 53
+            && let Some(connection) = Connection::open(session, process)
+        {
+            Destination::guess(&connection, destination).abandoned(&connection);
+        }
+    } else if destination.port() == 53 {
         start(session, stream, process, destination, lookups::serve_stream);
     } else {
         start(session, stream, process, destination, move |client| {
@@ -131,6 +167,7 @@ impl Session {
     pub(super) fn report_drops(&self) -> bool {
         let mut drops = self.drops.lock();
         let Some(drops) = drops.as_mut() else { return false };
+        self.report_lost(drops.take_lost());
         for _ in 0..256 {
             let Some(origin) = drops.take() else {
                 self.report_lost(drops.take_lost());
@@ -151,6 +188,7 @@ impl Session {
 
     fn report_lost(&self, count: u64) {
         if count > 0 {
+            self.tally.lock().others += count;
             self.services.note_fault(
                 "ebpf",
                 format!("run {} drops packets faster than they can be listed", self.info.id),

@@ -35,6 +35,8 @@ pub struct Connection {
     pub approved: Mutex<Option<Target>>,
     /// The client is to get a reset, and not a clean end.
     pub broken: AtomicBool,
+    /// Nothing of the client's waits to be passed on: its input has ended, or it has had an answer from us.
+    pub delivered: AtomicBool,
     pub closing: Notify,
 }
 
@@ -66,6 +68,7 @@ impl Connection {
             grants: Mutex::default(),
             approved: Mutex::default(),
             broken: AtomicBool::new(false),
+            delivered: AtomicBool::new(false),
             closing: Notify::new(),
         });
         session.connections.lock().insert(connection.id, Arc::downgrade(&connection));

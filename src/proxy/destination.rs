@@ -48,6 +48,14 @@ impl Destination {
         }
     }
 
+    /// Logs the denial of a client that left before it spoke, as a port scanner does.
+    pub fn abandoned(&self, connection: &Connection) {
+        let decision = connection.decide(&connection.session.policy(), &self.intent(Protocol::Connect));
+        if decision.outcome == Outcome::Deny {
+            connection.refuse(&self.intent(Protocol::Tcp), decision.reason);
+        }
+    }
+
     /// What is to be judged, now that the client has spoken.
     pub fn on_the_wire(&self, connection: &Connection, opening: &Opening) -> Result<Intent, Refusal> {
         let refuse = |intent: &Intent, builtin| Err(connection.refuse(intent, Reason::Builtin(builtin)));

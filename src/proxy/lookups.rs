@@ -1,12 +1,6 @@
 //! Serves a run's DNS, and logs the refused lookups that no connection follows.
 
-use std::{
-    collections::HashMap,
-    io,
-    net::IpAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use tokio::{
@@ -16,26 +10,25 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Session, report::Subject, wire::Wire};
+use super::{
+    Session,
+    report::Subject,
+    unfollowed::{Due, FOLLOW},
+    wire::Wire,
+};
 use crate::{
     audit::Protocol,
     capture::{Process, abi},
-    dns::{Refused, Resolver},
+    dns::Resolver,
     net::{Host, Name},
     policy::Decision,
 };
 
-/// How long a connection has to follow its lookup.
-const FOLLOW: Duration = Duration::from_millis(700);
-const MAX_UNFOLLOWED: usize = 1024;
 /// Queries waiting for the upstream resolver, for each listener. More are dropped, and the client retries.
 const MAX_WAITING: usize = 128;
 
-/// By name. `None` marks one that a connection has just followed, whose other queries may come late.
-pub type Unfollowed = HashMap<String, (Instant, Option<(Arc<Process>, Decision)>)>;
-
-pub async fn serve_datagrams(session: Arc<Session>, socket: UdpSocket) {
-    let (socket, waiting) = (Arc::new(socket), Arc::new(Semaphore::new(MAX_WAITING)));
+pub async fn serve_datagrams(session: Arc<Session>, socket: Arc<UdpSocket>) {
+    let waiting = Arc::new(Semaphore::new(MAX_WAITING));
     let mut buffer = vec![0; 1500];
     while let Ok((length, peer)) = socket.recv_from(&mut buffer).await {
         let (session, socket, query) = (session.clone(), socket.clone(), buffer[..length].to_vec());
@@ -86,10 +79,8 @@ pub async fn watch_unfollowed(session: Arc<Session>) {
 impl Session {
     /// Notes that a connection to the host is being logged, which says more than its lookup would.
     pub(super) fn followed(&self, host: &Host) {
-        if let Host::Name(name) = host
-            && let Some((_, pending)) = self.unfollowed.lock().get_mut(name.as_str())
-        {
-            *pending = None;
+        if let Host::Name(name) = host {
+            self.unfollowed.lock().followed(name.as_str());
         }
     }
 
@@ -100,11 +91,8 @@ impl Session {
     }
 
     pub(super) fn report_unfollowed(&self, all: bool) {
-        let due: Vec<_> =
-            self.unfollowed.lock().extract_if(|_, (at, _)| all || at.elapsed() > FOLLOW).collect();
-        for (name, (_, pending)) in due {
-            pending.inspect(|(process, decision)| self.report_lookup(process, &name, decision));
-        }
+        let due = self.unfollowed.lock().take_due(all);
+        due.into_iter().for_each(|due| self.report_lookups(due));
     }
 
     async fn answer(
@@ -122,23 +110,23 @@ impl Session {
             search: &self.info.search,
             proxied: false,
         };
-        let refused = |Refused { name, decision }| {
-            let (process, mut unfollowed) = (asker(), self.unfollowed.lock());
-            if unfollowed.len() < MAX_UNFOLLOWED {
-                unfollowed.entry(name).or_insert((Instant::now(), Some((process, decision))));
-                self.lookup_refused.notify_one();
-            } else if !unfollowed.contains_key(&name) {
-                self.report_lookup(&process, &name, &decision);
+        let refused = |refused| {
+            let process = asker();
+            let no_room = self.unfollowed.lock().note(refused, process);
+            match no_room {
+                Some(due) => self.report_lookups(due),
+                None => self.lookup_refused.notify_one(),
             }
         };
         resolver.answer(query, datagram, refused).await
     }
 
-    fn report_lookup(&self, process: &Process, name: &str, decision: &Decision) {
+    fn report_lookups(&self, Due { name, process, decision, count }: Due) {
         let host = name.parse().ok();
         // Nobody is asked about a lookup: it was refused.
-        let denied = Decision::denied(decision.reason.clone());
-        let subject = Subject::new(host.as_ref().ok_or(name), 0, Protocol::Dns);
-        self.record(process, subject, if decision.outcome.passes() { decision } else { &denied });
+        let decision = if decision.outcome.passes() { decision } else { Decision::denied(decision.reason) };
+        for _ in 0..count {
+            self.record(&process, Subject::new(host.as_ref().ok_or(&*name), 0, Protocol::Dns), &decision);
+        }
     }
 }

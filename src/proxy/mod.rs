@@ -6,6 +6,7 @@ mod ask;
 mod connection;
 mod destination;
 mod dial;
+mod ending;
 mod http;
 mod judge;
 mod lookups;
@@ -16,6 +17,7 @@ mod route;
 mod services;
 mod session;
 mod sniff;
+mod unfollowed;
 mod wire;
 
 pub use accept::{serve_capture, serve_explicit};

@@ -25,6 +25,8 @@ use tokio::{
     },
 };
 
+use super::connection::Connection;
+
 const BUFFER: usize = 32 << 10;
 const PIPE: usize = 1 << 20;
 /// For each thread. Stalled readers can hold them all, and others then copy.
@@ -46,14 +48,38 @@ pub struct Ends {
 
 /// Relays both ways until both have ended. An error means that each side should get a reset.
 pub async fn both_ways(a: &mut TcpStream, b: &mut TcpStream, counts: [&AtomicU64; 2]) -> io::Result<()> {
-    let ((from_a, to_a), (from_b, to_b), ends) = (a.split(), b.split(), Ends::default());
-    tokio::try_join!(one_way(from_a, to_b, counts[0], &ends), one_way(from_b, to_a, counts[1], &ends))?;
+    let ((from_a, mut to_a), (from_b, mut to_b), ends) = (a.split(), b.split(), Ends::default());
+    tokio::try_join!(
+        one_way(from_a, &mut to_b, counts[0], &ends),
+        one_way(from_b, &mut to_a, counts[1], &ends)
+    )?;
     ends.result()
+}
+
+/// From a run's client to its server, which gets a reset if the connection is closed before the input ends.
+pub(super) async fn upward(
+    connection: &Connection,
+    from: ReadHalf<'_>,
+    to: WriteHalf<'_>,
+    ends: &Ends,
+) -> io::Result<()> {
+    struct Unfinished<'a>(WriteHalf<'a>, &'a Connection);
+    impl Drop for Unfinished<'_> {
+        fn drop(&mut self) {
+            if self.1.broken.load(Relaxed) {
+                let _ = self.0.as_ref().set_zero_linger();
+            }
+        }
+    }
+    let mut to = Unfinished(to, connection);
+    let result = one_way(from, &mut to.0, &connection.traffic.sent, ends).await;
+    connection.delivered.store(true, Relaxed);
+    result
 }
 
 pub async fn one_way(
     mut from: ReadHalf<'_>,
-    mut to: WriteHalf<'_>,
+    to: &mut WriteHalf<'_>,
     count: &AtomicU64,
     ends: &Ends,
 ) -> io::Result<()> {

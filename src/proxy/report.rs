@@ -54,7 +54,7 @@ pub struct Denial {
 #[derive(Default)]
 pub struct Tally {
     denials: HashMap<(Result<Host, String>, u16, Protocol), Denial>,
-    others: u64,
+    pub others: u64,
     audited: u64,
 }
 
@@ -118,8 +118,14 @@ impl Session {
     }
 
     /// Logs what is outstanding, and sums up the run so far.
-    pub fn summary(&self) -> Summary {
-        while self.report_drops() {}
+    pub fn summary(self: &Arc<Self>) -> Summary {
+        self.see_out();
+        // More than the ring holds, yet an end even if the run goes on filling it.
+        for _ in 0..8 {
+            if !self.report_drops() {
+                break;
+            }
+        }
         self.report_unfollowed(true);
         let tally = self.tally.lock();
         let mut denials: Vec<_> = tally.denials.values().cloned().collect();

@@ -52,7 +52,8 @@ pub async fn carry(mut client: Wire, destination: Destination) -> io::Result<()>
     let mut sniffer = Sniffer::default();
     let mut opening = sniffer.feed(&std::mem::take(&mut client.unread));
     if let Some(patience) = patience.filter(|_| opening.is_none()) {
-        opening = sniff(&mut client.stream.split().0, &mut sniffer, patience).await?;
+        let sniffed = sniff(&mut client.stream.split().0, &mut sniffer, patience).await;
+        opening = sniffed.inspect_err(|_| destination.abandoned(&connection))?;
         // A browser opens connections ahead of need, and may close them unused.
         if opening.is_none() && patience == PATIENCE && sniffer.bytes.is_empty() {
             return Ok(());
@@ -87,7 +88,11 @@ async fn pass_through(mut client: Wire, mut permit: Permit) -> io::Result<()> {
     permit.log();
     let traffic = &client.connection.traffic;
     traffic.sent.fetch_add(std::mem::take(&mut client.unread).len() as u64, Relaxed);
-    let result = relay::both_ways(&mut client.stream, &mut server, [&traffic.sent, &traffic.received]).await;
+    let ((from_client, mut to_client), (from_server, to_server)) = (client.stream.split(), server.split());
+    let ends = Ends::default();
+    let up = relay::upward(&client.connection, from_client, to_server, &ends);
+    let down = relay::one_way(from_server, &mut to_client, &traffic.received, &ends);
+    let result = tokio::try_join!(up, down).and_then(|_| ends.result());
     first.and(result).inspect_err(|_| reset(&client.connection, &server))
 }
 
@@ -107,10 +112,11 @@ async fn server_first(
         }
     };
     let mut server = permit.dial().await.inspect_err(|_| connection.close())?;
-    let ((mut from_client, to_client), (from_server, mut to_server)) =
+    let ((mut from_client, mut to_client), (from_server, mut to_server)) =
         (client.stream.split(), server.split());
     let (traffic, ends) = (&connection.traffic, Ends::default());
-    let down = async { relay::one_way(from_server, to_client, &traffic.received, &ends).await.map_err(Err) };
+    let down =
+        async { relay::one_way(from_server, &mut to_client, &traffic.received, &ends).await.map_err(Err) };
     let up = async {
         let (mut passed, mut patience) = (0, MOMENT / 5);
         let opening = loop {
@@ -134,8 +140,11 @@ async fn server_first(
             }
             _ if traffic.received.load(Relaxed) == 0 => return Err(Ok((opening, passed == 0))),
             _ => {
-                connection
-                    .refuse(&destination.intent(opening.protocol()), Reason::Builtin(Builtin::MISMATCH));
+                let (intent, why) = match &opening {
+                    Opening::Tls(Some(name)) => (destination.named(name, Protocol::Tls), Builtin::MISMATCH),
+                    _ => (destination.intent(opening.protocol()), Builtin::MALFORMED),
+                };
+                connection.refuse(&intent, Reason::Builtin(why));
                 return Err(Err(io::ErrorKind::PermissionDenied.into()));
             }
         }
@@ -144,7 +153,7 @@ async fn server_first(
         traffic.sent.fetch_add(first.len() as u64, Relaxed);
         drop(first);
         permit.log();
-        relay::one_way(from_client, to_server, &traffic.sent, &ends).await.map_err(Err)
+        relay::upward(&connection, from_client, to_server, &ends).await.map_err(Err)
     };
     match tokio::try_join!(down, up) {
         Ok(_) => ends.result().map(|()| None).inspect_err(|_| reset(&connection, &server)),

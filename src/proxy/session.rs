@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use jiff::Timestamp;
@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use super::{OpenConnection, Services, connection::Connection, lookups::Unfollowed, report::Tally};
+use super::{
+    OpenConnection, Services, accept::Inlets, connection::Connection, report::Tally, unfollowed::Unfollowed,
+};
 use crate::{
     capture::{Drops, Identifier, Maps},
     dns::Book,
@@ -54,6 +56,7 @@ pub struct Session {
     pub(super) policy: watch::Sender<Arc<Policy>>,
     pub(super) maps: Option<Maps>,
     pub(super) drops: Mutex<Option<Drops>>,
+    pub(super) inlets: OnceLock<Arc<Inlets>>,
     pub(super) book: Mutex<Book>,
     pub(super) unfollowed: Mutex<Unfollowed>,
     pub(super) lookup_refused: Notify,
@@ -80,6 +83,7 @@ impl Session {
             policy: watch::Sender::default(),
             maps,
             drops: Mutex::new(drops),
+            inlets: OnceLock::new(),
             unfollowed: Mutex::default(),
             lookup_refused: Notify::new(),
             tally: Mutex::default(),
@@ -122,7 +126,7 @@ impl Session {
             > 0
     }
 
-    fn live(&self) -> Vec<Arc<Connection>> {
+    pub(super) fn live(&self) -> Vec<Arc<Connection>> {
         self.connections.lock().values().filter_map(Weak::upgrade).collect()
     }
 }

@@ -100,3 +100,54 @@ fn the_log_is_rotated_and_bounded_and_follow_keeps_up() {
     assert!(kept.lines().count() > lab.decisions("deny").len(), "the rotated file was not read");
     assert!(kept.contains(".n7999.example.com") && !kept.contains("first.example.com"));
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_denied_connection_is_counted_however_soon_it_ends() {
+    let lab = lab(&[]);
+    let script = "
+        for port, linger in (22, 1), (23, 0):
+            for _ in range(300):
+                with socket.socket() as stream:
+                    stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', linger, 0))
+                    stream.connect((OTHER, port))
+        os._exit(0)";
+    lab.python(script).ok();
+    let on = |port: u16| -> Vec<_> {
+        lab.decisions("deny").into_iter().filter(|event| event["port"] == port).collect()
+    };
+    assert_eq!((total(&on(22)), total(&on(23))), (300, 300));
+    lab.internet.assert_untouched();
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn every_refused_lookup_is_counted_unless_a_connection_follows_it() {
+    let lab = lab(&[]);
+    let script = "
+        for _ in range(40):
+            socket.getaddrinfo('alone.example.com', 443)
+            refused(lambda: https('followed.example.com'))
+            time.sleep(0.03)";
+    lab.python(script).ok();
+    let count = |host: &str, port: u16| {
+        let mut events = lab.decisions("deny");
+        events.retain(|event| event["host"] == host && event["port"] == port);
+        total(&events)
+    };
+    assert_eq!(count("alone.example.com", 0), 40);
+    assert_eq!((count("followed.example.com", 443), count("followed.example.com", 0)), (40, 0));
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn the_log_carries_on_after_its_file_is_moved_or_its_folder_removed() {
+    let lab = lab(&[]);
+    lab.run("curl -s https://first.example.com/").fails();
+    fs::rename(lab.home_path("logs/policy.jsonl"), lab.home_path("logs/saved")).unwrap();
+    lab.run("curl -s https://second.example.com/").fails();
+    assert!(lab.openshell("logs policy").ok().contains("second.example.com"));
+    fs::remove_dir_all(lab.home_path("logs")).unwrap();
+    lab.run("curl -s https://third.example.com/").fails();
+    assert!(lab.openshell("logs policy").ok().contains("third.example.com"));
+}

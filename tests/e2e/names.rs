@@ -179,3 +179,20 @@ fn a_denial_says_why() {
     lab.python("refused(lambda: read_all(connect('bad.example.com', 22)))").ok();
     lab.internet.assert_untouched();
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_hello_for_another_name_after_a_greeting_is_logged_under_that_name() {
+    let lab = lab(&["good.example.com:9000"]);
+    lab.internet.tcp(9000, |mut stream| {
+        std::io::Write::write_all(&mut stream, b"ready\n")?;
+        std::io::copy(&mut stream, &mut std::io::sink()).map(drop)
+    });
+    let script = r"
+        stream = connect('good.example.com', 9000)
+        read_until(stream, b'\n')
+        refused(lambda: tls(stream, 'bad.example.com'))";
+    lab.python(script).ok();
+    assert_eq!(lab.denied("bad.example.com", 9000)["rule"], "guard.name-mismatch");
+    lab.internet.assert_never_saw("bad.example.com");
+}

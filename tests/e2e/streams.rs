@@ -170,3 +170,35 @@ fn a_plain_http_upload_arrives_whole_with_its_headers() {
         assert_eq!(request.header("x-note"), Some("kept"));
     }
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn what_a_command_sent_just_before_it_exited_still_arrives() {
+    let lab = lab(&["good.example.com:9000"]);
+    let (report, received) = mpsc::channel();
+    lab.internet.tcp(9000, move |mut stream| {
+        std::thread::sleep(Duration::from_millis(400));
+        report.send(io::copy(&mut stream, &mut io::sink())?).map_err(io::Error::other)
+    });
+    for size in [5, 2_000_000, 6_000_000] {
+        lab.python(&format!("connect('good.example.com', 9000).sendall(bytes({size})); os._exit(0)")).ok();
+        assert_eq!(received.recv_timeout(PATIENCE), Ok(size));
+    }
+    assert_eq!(crate::total(&lab.decisions("allow")), 3);
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn an_upload_that_a_reload_cuts_short_reaches_the_server_as_a_reset() {
+    let lab = lab(&["good.example.com:9000"]);
+    let (report, ended) = mpsc::channel();
+    lab.internet.tcp(9000, move |stream| {
+        let end = io::copy(&mut &stream, &mut &stream).map_err(|error| error.kind());
+        report.send(end).map_err(io::Error::other)
+    });
+    let mut agent = lab.agent();
+    assert_eq!(agent.ask("echo(stream := connect('good.example.com', 9000))"), "ping");
+    lab.allow(&[]);
+    lab.reload();
+    assert_eq!(ended.recv_timeout(PATIENCE), Ok(Err(io::ErrorKind::ConnectionReset)));
+}

@@ -1,0 +1,57 @@
+//! Sees out what a run's programs left on its way when they ended.
+//!
+//! The kernel would deliver what a program wrote before it exited, so the gateway must too.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
+    time::{Duration, Instant},
+};
+
+use super::{Session, accept::Inlets};
+
+/// How long to wait for a server that takes nothing more.
+const STALLED: Duration = Duration::from_secs(1);
+const LONGEST: Duration = Duration::from_secs(10);
+const STEP: Duration = Duration::from_millis(1);
+
+impl Session {
+    /// Blocks until what the run sent has been judged and passed on. Does nothing while its cgroup exists.
+    pub(super) fn see_out(self: &Arc<Self>) {
+        let Some(inlets) = self.inlets.get().filter(|_| !self.info.cgroup_folder.exists()) else { return };
+        let (session, ours, (done, wait)) = (self.clone(), inlets.clone(), mpsc::channel::<()>());
+        // On the run's own thread, no connection is ever between the listener and the register.
+        inlets.worker.spawn(async move {
+            session.drain(&ours).await;
+            drop(done);
+        });
+        let _ = wait.recv_timeout(LONGEST + STALLED);
+    }
+
+    async fn drain(self: &Arc<Self>, inlets: &Inlets) {
+        let serving = inlets.serve(self);
+        let started = Instant::now();
+        let (mut progress, mut moved) = ((0, 0), started);
+        while moved.elapsed() < STALLED && started.elapsed() < LONGEST {
+            let now = self.undelivered();
+            if now.0 == 0 && !inlets.have_input() {
+                break;
+            } else if now != progress {
+                (progress, moved) = (now, Instant::now());
+            }
+            tokio::time::sleep(STEP).await;
+        }
+        drop(serving);
+        // A connection that is cut short writes its line as it goes.
+        self.close(None);
+        while self.connection_count() > 0 && started.elapsed() < LONGEST {
+            tokio::time::sleep(STEP).await;
+        }
+    }
+
+    /// How many connections still hold something of their client's, and how much they have passed on.
+    fn undelivered(&self) -> (usize, u64) {
+        let mut open = self.live();
+        open.retain(|connection| !connection.delivered.load(Relaxed));
+        (open.len(), open.iter().map(|connection| connection.traffic.sent.load(Relaxed)).sum())
+    }
+}
