@@ -1,6 +1,7 @@
 //! The project's own tasks.
 
 mod bench;
+mod ebpf;
 mod javascript;
 mod packages;
 mod shell;
@@ -20,6 +21,12 @@ enum Task {
     },
     /// Lint the JavaScript, and check the dashboard's types
     CheckJs,
+    /// Build the kernel programs into the committed object
+    BuildEbpf {
+        /// Fail if it differs, and lint the programs
+        #[arg(long)]
+        check: bool,
+    },
     /// Measure start-up time and bulk rate, beside nginx
     Bench {
         /// Measure this openshell, not a fresh release build
@@ -32,6 +39,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Test { filters } => test::run(&filters),
         Task::CheckJs => javascript::check(),
+        Task::BuildEbpf { check } => ebpf::build(check),
         Task::Bench { binary } => bench::run(binary),
     }
 }
