@@ -1,0 +1,5 @@
+# Google's Gemini API
+allow:
+  - host: "generativelanguage.googleapis.com"
+    ports: [443]
+    comment: "Gemini API"

@@ -1,0 +1,20 @@
+# GitHub: git over HTTPS, the API and downloads
+allow:
+  - host: "github.com"
+    ports: [443]
+    comment: "Git over HTTPS"
+  - host: "api.github.com"
+    ports: [443]
+    comment: "GitHub API"
+  - host: "codeload.github.com"
+    ports: [443]
+    comment: "Source archives"
+  - host: "raw.githubusercontent.com"
+    ports: [443]
+    comment: "Raw files"
+  - host: "objects.githubusercontent.com"
+    ports: [443]
+    comment: "Stored files"
+  - host: "release-assets.githubusercontent.com"
+    ports: [443]
+    comment: "Release downloads"

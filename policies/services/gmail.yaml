@@ -1,0 +1,11 @@
+# Gmail over IMAP and SMTP, with OAuth
+allow:
+  - host: "imap.gmail.com"
+    ports: [993]
+    comment: "Gmail IMAP"
+  - host: "smtp.gmail.com"
+    ports: [465, 587]
+    comment: "Gmail SMTP"
+  - host: "oauth2.googleapis.com"
+    ports: [443]
+    comment: "Gmail OAuth token refresh"

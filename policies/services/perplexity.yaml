@@ -1,0 +1,5 @@
+# Perplexity's search and chat API
+allow:
+  - host: "api.perplexity.ai"
+    ports: [443]
+    comment: "Perplexity API"

@@ -1,0 +1,5 @@
+# Telegram bots
+allow:
+  - host: "api.telegram.org"
+    ports: [443]
+    comment: "Telegram Bot API"

@@ -1,0 +1,11 @@
+# WhatsApp through Meta's Business API
+allow:
+  - host: "graph.facebook.com"
+    ports: [443]
+    comment: "WhatsApp Business API"
+  - host: "lookaside.fbsbx.com"
+    ports: [443]
+    comment: "WhatsApp media downloads"
+  - host: "*.fbcdn.net"
+    ports: [443]
+    comment: "WhatsApp media delivery"
