@@ -32,6 +32,8 @@ pub struct Refusal {
     target: Option<Target>,
     reason: Reason,
     policy: Arc<Policy>,
+    /// The policy has no name once its sandbox has been removed.
+    sandbox: Arc<str>,
 }
 
 /// What a run was denied, the most frequent first.
@@ -73,7 +75,7 @@ impl Session {
     pub(super) fn deny(&self, process: &Process, subject: Subject, reason: Reason) -> Refusal {
         let target = subject.host.ok().map(|host| Target { host: host.clone(), port: subject.port });
         self.record(process, subject, &Decision::denied(reason.clone()));
-        Refusal { target, reason, policy: self.policy() }
+        Refusal { target, reason, policy: self.policy(), sandbox: self.info.sandbox.clone() }
     }
 
     pub(super) fn record(&self, process: &Process, mut subject: Subject, decision: &Decision) {
@@ -174,7 +176,7 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let target = self.target.as_ref().map_or("this request".into(), Target::to_string);
-        writeln!(f, "OpenShell denied {target} in sandbox {}.\nRule: {}", self.policy.name, self.reason)?;
+        writeln!(f, "OpenShell denied {target} in sandbox {}.\nRule: {}", self.sandbox, self.reason)?;
         match self.policy.hint(self.target.as_ref(), &self.reason) {
             hint if matches!(self.reason, Reason::Builtin(builtin) if builtin.explanation == hint) => Ok(()),
             hint => writeln!(f, "Its owner can allow it, outside the sandbox: {hint}"),

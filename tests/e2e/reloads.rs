@@ -199,3 +199,17 @@ fn a_bad_file_leaves_the_last_good_policy_in_force_and_says_so() {
         eventually("the mended file applies", || passes(&mut agent, "mended"));
     }
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_run_whose_sandbox_is_removed_is_denied_everything_and_told_why() {
+    let lab = lab(&["good.example.com:80"]);
+    let mut run = lab.sh("echo ready; read line; curl -s http://good.example.com/").spawn();
+    run.expect("ready");
+    lab.policy(&Install::policy_text("renamed", "default: allow"));
+    lab.reload();
+    run.send("go");
+    run.expect("denied good.example.com:80 in sandbox lab.");
+    assert_eq!(lab.denied("good.example.com", 80)["rule"], "sandbox.removed");
+    lab.internet.assert_untouched();
+}
