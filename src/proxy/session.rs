@@ -49,6 +49,9 @@ pub enum RunKind {
     Proxy,
 }
 
+/// A target, with the method and path if one request was asked about.
+type Asked = (Target, Option<(String, String)>);
+
 pub struct Session {
     pub info: RunInfo,
     pub services: Arc<Services>,
@@ -63,7 +66,7 @@ pub struct Session {
     pub(super) tally: Mutex<Tally>,
     pub(super) connections: Mutex<HashMap<usize, Weak<Connection>>>,
     /// What a person allowed or denied for the rest of the run.
-    pub(super) answers: Mutex<HashMap<(Target, Option<(String, String)>), bool>>,
+    pub(super) answers: Mutex<HashMap<Asked, bool>>,
 }
 
 impl Session {
