@@ -11,7 +11,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::{net::Target, policy::Builtin};
+use crate::{
+    net::Target,
+    policy::{Builtin, Rule},
+};
 
 /// Waiting at once, for each run.
 const MAX_QUESTIONS: usize = 32;
@@ -30,9 +33,12 @@ pub struct Question {
     pub expires: Timestamp,
     /// How many connections it holds.
     pub waiting: usize,
+    /// The rule that asks, unless it is the default.
+    #[serde(skip)]
+    pub rule: Option<std::sync::Arc<Rule>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     /// The connections that are waiting now

@@ -5,6 +5,7 @@ use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 use clap::{Args, Parser, Subcommand};
 
 use crate::{
+    approvals::Scope,
     config::Settings,
     net::Target,
     sandbox::{Publish, view::Bind},
@@ -27,6 +28,9 @@ pub struct Cli {
     /// Print JSON
     #[arg(long, global = true)]
     pub(super) json: bool,
+    /// Use this policy file, and not those in the OpenShell home
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) policy: Option<PathBuf>,
     #[command(subcommand)]
     pub(super) command: Command,
 }
@@ -53,6 +57,9 @@ pub enum Command {
         #[command(subcommand)]
         command: Policy,
     },
+    /// Answer the connections that an `ask` rule holds
+    #[command(subcommand, after_help = "Example:\n  openshell approvals allow 7 --always")]
+    Approvals(Approvals),
     /// Show the log of decisions
     Logs(Logs),
     /// Print the dashboard's address, signed in
@@ -82,6 +89,7 @@ pub enum Command {
   openshell run --audit -- ./agent.py
   openshell run --publish 18789 -- openclaw gateway
   openshell run --bind ~/data:/data:r --env MODE=test -- make
+  openshell run --policy ci/policy.yaml --fail-on-deny -- npm test
 
 It exits as the command does. Its own failures are 125; 126 and 127 mean that the command can't be run or found.")]
 pub struct Run {
@@ -91,6 +99,9 @@ pub struct Run {
     /// Let through, and log, what only the default would deny
     #[arg(long)]
     pub audit: bool,
+    /// Exit with 1 if the command succeeds but something was denied
+    #[arg(long)]
+    pub fail_on_deny: bool,
     /// Carry a port of the host's loopback, or of ADDR, into the run
     #[arg(long, value_name = "[ADDR:]PORT[:INSIDE]")]
     pub publish: Vec<Publish>,
@@ -185,6 +196,36 @@ pub enum Policy {
     },
     /// Say what would happen to a connection, a path or a variable, and by which rule
     Check(Check),
+    /// Allow a host
+    #[command(after_help = "Examples:
+  openshell policy allow imap.gmail.com:993
+  openshell policy allow '*.slack.com'
+  openshell policy allow github.com --process /usr/bin/git")]
+    Allow(RuleArguments),
+    /// Deny a host, on every port unless one is given
+    Deny(RuleArguments),
+    /// Allow all that a service needs; with no name, list the services
+    Add { services: Vec<String> },
+    /// Undo `add`
+    Remove { service: String },
+    /// Print rules for what was denied or audited
+    #[command(after_help = "Example:\n  openshell run --audit -- ./agent.py && openshell policy suggest")]
+    Suggest {
+        /// Write them to includes/suggested.yaml, and list that
+        #[arg(long)]
+        apply: bool,
+        /// Only what was last seen within this time, such as 10m or 2h
+        #[arg(long, value_name = "TIME")]
+        since: Option<jiff::SignedDuration>,
+    },
+    /// Show the access that the files gain and lose, and the past connections that would change
+    Diff {
+        /// Compare with this folder or file, and not with the policy in force
+        #[arg(long, value_name = "DIR")]
+        against: Option<PathBuf>,
+    },
+    /// Check the expectations in the policy's `tests` section; exit with 1 if any fails
+    Test,
     /// Start again from a ready-made policy
     #[command(subcommand)]
     Preset(Preset),
@@ -221,4 +262,61 @@ pub enum Preset {
     List,
     /// Replace main.yaml with one, keeping a backup
     Apply { name: String },
+}
+
+#[derive(Args)]
+pub struct RuleArguments {
+    #[arg(value_name = "HOST[:PORT]")]
+    pub target: String,
+    /// Only for this program and what it starts
+    #[arg(long, value_name = "PATH")]
+    pub process: Vec<String>,
+    /// Only for requests with this method
+    #[arg(long)]
+    pub method: Vec<String>,
+    /// Only for requests whose path matches
+    #[arg(long, value_name = "PATTERN")]
+    pub path: Vec<String>,
+    /// Let the name lead to an internal address
+    #[arg(long)]
+    pub private: bool,
+    /// Let port 80 or 443 carry any protocol
+    #[arg(long)]
+    pub tcp: bool,
+    /// A note to keep with the rule
+    #[arg(long, value_name = "TEXT")]
+    pub comment: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Approvals {
+    /// Show what is waiting
+    List,
+    /// Let the held connections through
+    Allow(Answer),
+    /// Refuse them
+    Deny(Answer),
+}
+
+#[derive(Args)]
+pub struct Answer {
+    pub id: u64,
+    /// Only the connections that are waiting now (the default)
+    #[arg(long, group = "scope")]
+    once: bool,
+    /// For the rest of the run
+    #[arg(long, group = "scope")]
+    run: bool,
+    /// Write the rule
+    #[arg(long, group = "scope")]
+    always: bool,
+}
+
+impl Answer {
+    pub fn scope(&self) -> Scope {
+        [(self.always, Scope::Always), (self.run, Scope::Run)]
+            .into_iter()
+            .find(|(given, _)| *given)
+            .map_or(Scope::Once, |(_, scope)| scope)
+    }
 }

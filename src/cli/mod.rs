@@ -1,6 +1,8 @@
 //! Arguments and printing, and nothing else.
 
+mod approvals;
 mod args;
+mod edit;
 mod gateway;
 mod logs;
 mod policy;
@@ -37,6 +39,8 @@ macro_rules! say {
 struct Context {
     home: Home,
     json: bool,
+    /// `--policy`.
+    policy_file: Option<std::path::PathBuf>,
 }
 
 pub fn main() -> ExitCode {
@@ -67,7 +71,7 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(cli: Cli) -> Result<u8> {
-    let context = Context { home: Home::locate()?, json: cli.json };
+    let context = Context { home: Home::locate()?, json: cli.json, policy_file: cli.policy };
     match cli.command {
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -86,6 +90,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Command::Stop { force } => gateway::stop(&context, force),
         Command::Dashboard { view } => gateway::dashboard(&context, view),
         Command::Policy { sandbox, command } => policy::dispatch(&context, sandbox.as_deref(), command),
+        Command::Approvals(command) => approvals::dispatch(&context, command),
         Command::Logs(arguments) => logs::show(&context, &arguments),
         Command::Run(_) | Command::Completions { .. } => Ok(0),
     }
@@ -121,11 +126,16 @@ impl Context {
     fn enter(&self) -> Result<()> {
         self.other_owner()?.map_or(Ok(()), |owner| owner.assume())?;
         self.home.create()?;
-        presets::first_use(&self.home)
+        if self.policy_file.is_some() { Ok(()) } else { presets::first_use(&self.home) }
     }
 
     fn folder(&self) -> Result<Folder> {
-        Ok(Folder::new(&self.home.policies()))
+        Ok(self
+            .policy_file
+            .as_deref()
+            .map(Folder::of_file)
+            .transpose()?
+            .unwrap_or(Folder::new(&self.home.policies())))
     }
 
     /// Prints the value with `--json`, and otherwise the text, if there is any.

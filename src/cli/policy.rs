@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     Context,
     args::{Check, Policy, Preset},
-    show, table,
+    edit, show,
 };
 use crate::{
     audit::{Event, Kind},
@@ -22,20 +22,20 @@ use crate::{
 pub fn dispatch(context: &Context, sandbox: Option<&str>, command: Policy) -> Result<u8> {
     match command {
         Policy::Validate => validate(context),
-        Policy::Reload => reload(context),
         Policy::Show { active } => show::policy(context, sandbox, active),
         Policy::Check(arguments) => check(context, sandbox, arguments),
-        Policy::Preset(Preset::List) => {
-            let rows = || {
-                presets::ALL.iter().map(|(name, text)| [name.to_string(), presets::description(text).into()])
-            };
-            context.print(
-                &rows()
-                    .map(|[name, description]| json!({ "name": name, "description": description }))
-                    .collect::<Vec<_>>(),
-                || table("", rows()),
-            )
+        Policy::Allow(arguments) => edit::rule(context, sandbox, Action::Allow, &arguments),
+        Policy::Deny(arguments) => edit::rule(context, sandbox, Action::Deny, &arguments),
+        Policy::Add { services } => edit::add(context, sandbox, &services),
+        Policy::Remove { service } => edit::remove(context, sandbox, &service),
+        Policy::Suggest { apply, since } => edit::suggest(context, sandbox, apply, since),
+        Policy::Diff { against } => edit::diff(context, against.as_deref()),
+        Policy::Test => test(context),
+        Policy::Preset(Preset::List) => edit::list(context, presets::ALL),
+        Policy::Reload | Policy::Preset(_) if context.policy_file.is_some() => {
+            anyhow::bail!("this acts on the OpenShell home, so it takes no --policy")
         }
+        Policy::Reload => reload(context),
         Policy::Preset(Preset::Apply { name }) => {
             let backup = presets::apply(&context.home, &name)?;
             let message = format!("applied the preset {name}");
@@ -81,6 +81,19 @@ fn validate(context: &Context) -> Result<u8> {
             problems: loaded.problems,
         },
     )
+}
+
+fn test(context: &Context) -> Result<u8> {
+    let Loaded { problems, tests, .. } = context.folder()?.load();
+    let (total, failed) = tests.ok_or(problems.clone())?;
+    context.print(
+        &json!({ "ok": failed == 0, "passed": total - failed, "failed": failed, "problems": problems }),
+        || {
+            let report = if failed > 0 { format!("{problems}\n\n") } else { String::new() };
+            format!("{report}{} passed, {failed} failed", counted(total - failed, "test"))
+        },
+    )?;
+    Ok(u8::from(failed > 0))
 }
 
 fn reload(context: &Context) -> Result<u8> {

@@ -15,7 +15,7 @@ use crate::{
         text::counted,
     },
     proxy::Summary,
-    sandbox::{self, Finished, Keeper, Options, Publish},
+    sandbox::{self, Exit, Finished, Keeper, Options, Publish, Throwaway},
 };
 
 /// How many destinations the closing summary names.
@@ -34,6 +34,13 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
     // Root that is about to become the home's owner has to start the keeper first.
     let early = owner.map(|_| Keeper::start()).transpose()?;
     context.enter()?;
+    let throwaway = context.policy_file.as_ref().map(|_| Throwaway::new()).transpose()?;
+    let folder = context.folder()?;
+    let own_gateway = [
+        "--listen".into(),
+        "127.0.0.1:0".into(),
+        format!("--policy={}", folder.path.join(&folder.main).display()),
+    ];
     let (command, variables) = arguments.command.split()?;
     let options = Options {
         sandbox: arguments.sandbox,
@@ -43,12 +50,18 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
         variables,
         account,
         command,
-        gateway_arguments: Vec::new(),
-        other_home: None,
+        gateway_arguments: if throwaway.is_some() { own_gateway.into() } else { Vec::new() },
+        other_home: throwaway.as_ref().map(|_| context.home.clone()),
     };
+    let home = throwaway.as_ref().map_or(&context.home, |throwaway| &throwaway.0);
     let Finished { exit, summary } =
-        sandbox::run(&context.home, &context.folder()?, options, || early.map_or_else(Keeper::start, Ok))?;
+        sandbox::run(home, &folder, options, || early.map_or_else(Keeper::start, Ok))?;
     let _ = std::io::Write::write_all(&mut std::io::stderr(), describe(&summary).as_bytes());
+    drop(throwaway);
+    if arguments.fail_on_deny && exit == Exit::Status(0) && !summary.denials.is_empty() {
+        eprintln!("openshell: failing because of --fail-on-deny");
+        return Ok(1);
+    }
     exit.imitate()
 }
 

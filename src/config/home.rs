@@ -114,7 +114,8 @@ impl Home {
         Ok(text.trim().to_owned())
     }
 
+    /// It starts with its kind, as in `admin-…`, so that a page can refuse one that it must not hold.
     pub fn token(&self, name: &str) -> Result<String> {
-        self.keep(name, || Ok(random_hex(24)))
+        self.keep(name, || Ok(format!("{}{}", name.trim_end_matches("token"), random_hex(24))))
     }
 }

@@ -7,7 +7,7 @@ pub use client::{Client, NotRunning};
 use serde::{Deserialize, Serialize};
 pub use server::Server;
 
-use crate::{audit::Event, proxy::RunInfo};
+use crate::{approvals::Scope, audit::Event, proxy::RunInfo};
 
 /// Each gets one answer, by `Channel::answer`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,6 +27,13 @@ pub enum Request {
     /// Answered with the `Folder` that is in force.
     Active,
     Log(Box<Event>),
+    Questions,
+    /// Answered with the `Question`.
+    Answer {
+        id: u64,
+        allow: bool,
+        scope: Scope,
+    },
     Stop {
         force: bool,
     },

@@ -24,17 +24,19 @@ use crate::{
 pub struct Server {
     runtime: Arc<Runtime>,
     listener: UnixListener,
+    /// It serves one run, and its home goes with it.
+    throwaway: bool,
     registered: Mutex<HashMap<String, Arc<Channel>>>,
 }
 
 impl Server {
     /// The caller holds the gateway's lock.
-    pub fn start(runtime: Arc<Runtime>) -> Result<Arc<Self>> {
+    pub fn start(runtime: Arc<Runtime>, throwaway: bool) -> Result<Arc<Self>> {
         let path = runtime.services.home.socket();
         let _ = fs::remove_file(&path);
         let listener = Channel::listen(&path).with_context(|| format!("listening at {}", path.display()))?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
-        let server = Arc::new(Self { runtime, listener, registered: Mutex::default() });
+        let server = Arc::new(Self { runtime, listener, throwaway, registered: Mutex::default() });
         let accepting = server.clone();
         std::thread::Builder::new().name("control".into()).spawn(move || accepting.accept_forever())?;
         Ok(server)
@@ -52,6 +54,9 @@ impl Server {
         }
         self.runtime.sessions().iter().for_each(|session| drop(session.summary()));
         services.audit.flush(|_| true);
+        if self.throwaway && farewell == Farewell::Stopped {
+            let _ = fs::remove_dir_all(&services.home.root);
+        }
         std::process::exit(0)
     }
 
@@ -71,7 +76,9 @@ impl Server {
     }
 
     fn converse(&self, channel: &Arc<Channel>) {
+        let mut finished = false;
         while let Ok((request, descriptors)) = channel.receive::<serde_json::Value>() {
+            finished |= request.get("Finish").is_some();
             let answered = match serde_json::from_value(request) {
                 Ok(request) => self.answer(channel, request, descriptors),
                 Err(_) => channel.answer::<()>(
@@ -87,6 +94,10 @@ impl Server {
             self.registered.lock().extract_if(|_, theirs| Arc::ptr_eq(theirs, channel)).collect();
         for (id, _) in ours {
             self.runtime.finish(&id, "ended without a word");
+        }
+        // A run that finishes in good order stops its gateway itself, and waits for it.
+        if self.throwaway && !finished && self.registered.lock().is_empty() {
+            self.exit(Farewell::Stopped);
         }
     }
 
@@ -118,6 +129,8 @@ impl Server {
                 runtime.services.audit.flush(|_| false);
                 channel.answer(Ok(()), &[])
             }
+            Request::Questions => channel.answer(Ok(runtime.services.approvals.list()), &[]),
+            Request::Answer { id, allow, scope } => channel.answer(runtime.answer(id, allow, scope), &[]),
             Request::Stop { force } => {
                 let runs = self.registered.lock().len();
                 if runs > 0 && !force {

@@ -67,6 +67,7 @@ pub fn serve(home: Home, source: Folder, options: Options) -> Result<std::conver
     services
         .own_ports
         .get_or_init(|| [Some(address), proxy_address].iter().flatten().map(SocketAddr::port).collect());
+    let throwaway = source.alone && options.detached;
     let runtime = Runtime::start(services, source)?;
     let (url, _) = runtime.endpoints.get_or_init(|| (web::dashboard_url(address), proxy_address));
     tracing::info!("dashboard at {url}");
@@ -85,7 +86,7 @@ pub fn serve(home: Home, source: Folder, options: Options) -> Result<std::conver
                 [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
             let (mut terminate, mut interrupt, mut hangup) = (terminate?, interrupt?, hangup?);
             tokio::spawn(web::serve(runtime.clone(), dashboard)?);
-            let control = Server::start(runtime.clone())?;
+            let control = Server::start(runtime.clone(), throwaway)?;
             loop {
                 tokio::select! {
                     _ = terminate.recv() => control.exit(Farewell::Leaving),

@@ -33,6 +33,19 @@ impl PortSet {
             .is_some_and(|range| range.contains(&port))
     }
 
+    pub fn without(&self, other: &Self) -> Self {
+        let kept = |range: &RangeInclusive<u16>| {
+            range.clone().filter(|port| !other.contains(*port)).map(|port| port..=port)
+        };
+        self.0.iter().flat_map(kept).collect()
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0.iter().any(|ours| {
+            other.0.iter().any(|theirs| ours.start() <= theirs.end() && theirs.start() <= ours.end())
+        })
+    }
+
     pub fn ranges(&self) -> &[RangeInclusive<u16>] {
         &self.0
     }

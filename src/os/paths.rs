@@ -67,6 +67,16 @@ pub fn read_small(path: &Path, limit: u64) -> io::Result<String> {
 
 /// Replaces a file in one step, through any symbolic link. A new file gets `mode`.
 pub fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    write_whole_if(path, bytes, mode, || true)
+}
+
+/// The same, but fails with `Interrupted` unless `still_wanted` holds at the last moment.
+pub fn write_whole_if(
+    path: &Path,
+    bytes: &[u8],
+    mode: u32,
+    still_wanted: impl FnOnce() -> bool,
+) -> io::Result<()> {
     let path = Trail::follow(&std::path::absolute(path)?).end;
     let temporary = path.with_file_name(format!(".{}.tmp", super::text::random_hex(6)));
     let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&temporary)?;
@@ -75,7 +85,10 @@ pub fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
         .and_then(|()| fs::metadata(&path).map_or(Ok(()), |old| file.set_permissions(old.permissions())))
         .and_then(|()| file.sync_data());
     drop(file);
-    written.and_then(|()| fs::rename(&temporary, &path)).inspect_err(|_| drop(fs::remove_file(&temporary)))
+    let rename = |()| {
+        if still_wanted() { fs::rename(&temporary, &path) } else { Err(io::ErrorKind::Interrupted.into()) }
+    };
+    written.and_then(rename).inspect_err(|_| drop(fs::remove_file(&temporary)))
 }
 
 fn step(path: &mut PathBuf, component: Component) {

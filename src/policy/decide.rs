@@ -153,7 +153,7 @@ impl Network {
     }
 
     /// `localhost`, `127.0.0.1` and `::1` are one host, which only a rule that names it can open.
-    pub(super) fn rules_for(&self, host: &Host) -> Vec<&Arc<Rule>> {
+    pub fn rules_for(&self, host: &Host) -> Vec<&Arc<Rule>> {
         let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
         match host {
             Host::Addr(address) if !loopback.contains(address) => {

@@ -22,8 +22,11 @@ const MAX_FILE: u64 = 32 << 20;
 #[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Folder {
     pub path: PathBuf,
-    /// The file of the default sandbox. Other sandboxes are looked for only beside `main.yaml`.
+    /// The file of the default sandbox.
     pub main: String,
+    /// No other sandbox is looked for beside it.
+    #[serde(default)]
+    pub alone: bool,
     /// Used in place of what is on disk. After loading, every file that was read.
     pub texts: BTreeMap<String, String>,
     /// Read nothing from disk.
@@ -44,6 +47,8 @@ pub struct Loaded {
     pub wanted: Vec<PathBuf>,
     /// A writer still has one of the files open.
     pub busy: bool,
+    /// How many expectations there are, and how many failed. `None` if errors kept them from being tried.
+    pub tests: Option<(usize, usize)>,
 }
 
 pub(super) enum Unreadable {
@@ -54,6 +59,13 @@ pub(super) enum Unreadable {
 impl Folder {
     pub fn new(path: &Path) -> Self {
         Self { path: path.into(), main: MAIN.into(), ..Self::default() }
+    }
+
+    /// One file, with its includes.
+    pub fn of_file(file: &Path) -> std::io::Result<Self> {
+        let file = std::path::absolute(file)?;
+        let main = file.file_name().unwrap_or_default().to_string_lossy().into();
+        Ok(Self { main, alone: true, ..Self::new(file.parent().unwrap_or(&file)) })
     }
 
     /// Waits a moment for a writer that is in the middle of a save.

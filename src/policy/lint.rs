@@ -8,13 +8,16 @@ use crate::{
     yaml::{Problem, Problems, Severity},
 };
 
-pub fn check(policy: &Policy, problems: &mut Problems) {
+/// Returns how many tests failed.
+pub fn check(policy: &Policy, problems: &mut Problems) -> usize {
+    let mut failed = 0;
     for test in &policy.tests {
         let decision = policy.network.probe(&test.probe, false);
         // What audit mode lets through is still not allowed.
         let outcome =
             if decision.outcome == Outcome::Audit { policy.network.default.into() } else { decision.outcome };
         if outcome != test.action.into() {
+            failed += 1;
             let message = format!(
                 "test failed: expected {} for {}, but {} decides",
                 test.action, test.probe, decision.reason
@@ -42,6 +45,7 @@ pub fn check(policy: &Policy, problems: &mut Problems) {
             ));
         }
     }
+    failed
 }
 
 /// One of the stronger rules on the same host that between them cover all of this one's ports.

@@ -2,6 +2,7 @@
 
 mod builtin;
 mod decide;
+mod edit;
 mod env;
 mod files;
 mod folder;
@@ -18,6 +19,7 @@ mod verdict;
 
 pub use builtin::Builtin;
 pub use decide::{Decision, Outcome, Program, Query, Reason};
+pub use edit::{Change, Draft, NewRule, edit};
 pub use env::{Env, EnvRule};
 pub use files::{Access, FileRule, Files};
 pub use folder::{Folder, Loaded, MAIN};

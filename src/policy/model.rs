@@ -23,6 +23,9 @@ pub struct Policy {
     #[serde(rename = "sandbox")]
     pub name: Arc<str>,
     pub file: Arc<str>,
+    /// What a `policy` command needs to be told, to act on this sandbox.
+    #[serde(skip)]
+    pub flags: String,
     pub network: Network,
     pub filesystem: Files,
     pub env: Env,

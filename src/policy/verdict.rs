@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Action, Builtin, MAIN, Outcome, Policy, Probe, Reason};
+use super::{Action, Builtin, Outcome, Policy, Probe, Reason};
 use crate::{
     net::{Host, Target},
     os::text::shell_word,
@@ -43,9 +43,7 @@ impl Policy {
     /// The command that would allow a target, or else the reason why none would.
     pub fn hint(&self, target: Option<&Target>, reason: &Reason) -> String {
         let command = |target: &Target, flag: &str| {
-            let sandbox =
-                if *self.file == *MAIN { String::new() } else { format!(" --sandbox {}", self.name) };
-            format!("openshell policy allow {}{flag}{sandbox}", shell_word(&target.to_string()))
+            format!("openshell policy allow {}{flag}{}", shell_word(&target.to_string()), self.flags)
         };
         match (target, reason) {
             (Some(target), Reason::Rule(rule)) if rule.action == Action::Deny => {

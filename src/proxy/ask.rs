@@ -49,6 +49,11 @@ impl Connection {
                         exe: self.process.exe.clone(),
                         expires: Timestamp::now() + policy.network.ask_timeout,
                         waiting: 1,
+                        rule: if let Reason::Rule(rule) = &decision.reason {
+                            Some(rule.clone())
+                        } else {
+                            None
+                        },
                     };
                     match session.services.approvals.ask(question) {
                         Ok(joined) => ticket.insert(joined).raised.iter().for_each(|question| {

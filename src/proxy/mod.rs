@@ -10,6 +10,7 @@ mod ending;
 mod http;
 mod judge;
 mod lookups;
+mod outbound;
 mod permit;
 pub mod relay;
 mod report;
@@ -18,6 +19,7 @@ mod services;
 mod session;
 mod sniff;
 mod unfollowed;
+mod webhook;
 mod wire;
 
 pub use accept::{serve_capture, serve_explicit};

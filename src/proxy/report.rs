@@ -104,7 +104,7 @@ impl Session {
         self.services.audit.decision((who, what, decision.outcome, decision.reason.identity()), event);
     }
 
-    /// Logs a new question.
+    /// Logs a new question, and tells the webhook.
     pub(super) fn announce(
         &self,
         process: &Process,
@@ -117,6 +117,7 @@ impl Session {
             ..self.event(process, &Subject::of(intent), decision)
         };
         self.services.audit.decision(question.id, event);
+        super::webhook::tell(&self.services, question);
     }
 
     /// Logs what is outstanding, and sums up the run so far.

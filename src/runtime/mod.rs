@@ -1,5 +1,6 @@
 //! The policy in force, its reloads, and the register of runs.
 
+mod edits;
 mod reload;
 mod runs;
 mod status;

@@ -15,6 +15,7 @@ mod protocol;
 mod publish;
 pub mod root;
 mod terminal;
+mod throwaway;
 pub mod view;
 
 pub use command::Exit;
@@ -22,3 +23,4 @@ pub use door::{exec, publish};
 pub use keeper::Keeper;
 pub use launch::{Finished, Options, Refused, run};
 pub use publish::Publish;
+pub use throwaway::Throwaway;

@@ -3,7 +3,9 @@
 mod api;
 mod auth;
 mod events;
+mod health;
 mod page;
+mod rules;
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -59,6 +61,7 @@ pub fn serve(
         .merge(api::routes())
         .route_layer(middleware::from_fn_with_state(app.clone(), auth::require))
         .route("/openShell/api/origin", get(auth::origin))
+        .route("/openShell/health", get(health::health))
         .merge(page::routes())
         .layer(middleware::map_response(page::harden))
         .with_state(app);

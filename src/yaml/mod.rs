@@ -2,6 +2,7 @@
 //!
 //! This is the only module that names the YAML library.
 
+pub mod edit;
 mod problem;
 mod reader;
 mod tree;

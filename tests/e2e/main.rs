@@ -3,8 +3,10 @@
 //! `cargo xtask test [FILTER]` runs them. Plain `cargo test` runs only those that need no root.
 
 mod addresses;
+mod asking;
 mod clients;
 mod commands;
+mod editing;
 mod exec;
 mod files;
 mod gateway;
@@ -17,12 +19,14 @@ mod names;
 mod policy_files;
 mod ports;
 mod presets;
+mod programs;
 mod protocols;
 mod proxy;
 mod reloads;
 mod run;
 mod sockets;
 mod streams;
+mod suggesting;
 mod users;
 mod walls;
 

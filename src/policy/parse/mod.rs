@@ -1,12 +1,13 @@
 //! Reads a folder's files into a `PolicySet`, finding every problem in one pass.
 
 mod network;
-mod rule;
+pub(super) mod rule;
 mod sections;
 
 use std::{collections::BTreeMap, path::PathBuf, rc::Rc, sync::Arc};
 
-use super::{Folder, Loaded, MAIN, Policy, PolicySet, folder::Unreadable};
+use super::{Folder, Loaded, Policy, PolicySet, folder::Unreadable};
+use crate::os::text::shell_word;
 use crate::yaml::{Fields, Node, Problem, Reader, Severity, Source, nearest};
 
 pub use rule::program_path;
@@ -42,26 +43,35 @@ pub(super) fn load(folder: &Folder) -> Loaded {
         Loader { folder, reader: Reader::default(), texts: BTreeMap::new(), wanted: Vec::new(), busy: false };
     let set = loader.sandboxes();
     let Loader { reader: Reader { mut problems, .. }, texts, wanted, busy, .. } = loader;
-    if problems.first_error().is_none() {
-        set.sandboxes.values().for_each(|policy| super::lint::check(policy, &mut problems));
-    }
+    let tests = problems.first_error().is_none().then(|| {
+        let failed = set.sandboxes.values().map(|policy| super::lint::check(policy, &mut problems)).sum();
+        (set.sandboxes.values().map(|policy| policy.tests.len()).sum(), failed)
+    });
     problems.finish(|name| texts.get(name).map(|text| &**text));
     let texts = texts.into_iter().map(|(name, text)| (name, text.to_string())).collect();
     let folder = Folder {
         texts,
         path: folder.path.clone(),
         main: folder.main.clone(),
+        alone: folder.alone,
         frozen: true,
         providers: folder.providers.clone(),
     };
-    Loaded { set: problems.first_error().is_none().then(|| Arc::new(set)), problems, folder, wanted, busy }
+    Loaded {
+        set: problems.first_error().is_none().then(|| Arc::new(set)),
+        problems,
+        folder,
+        wanted,
+        busy,
+        tests,
+    }
 }
 
 impl Loader<'_> {
     fn sandboxes(&mut self) -> PolicySet {
         let mut set = PolicySet::default();
         let main = &self.folder.main;
-        let (others, includes) = if main == MAIN {
+        let (others, includes) = if !self.folder.alone {
             (self.folder.list(""), self.folder.list("includes"))
         } else {
             Default::default()
@@ -76,7 +86,13 @@ impl Loader<'_> {
                 loose.push(name.clone());
                 continue;
             }
-            let policy = self.policy(&root);
+            let mut policy = self.policy(&root);
+            if self.folder.alone {
+                policy.flags =
+                    format!(" --policy {}", shell_word(&self.folder.path.join(name).to_string_lossy()));
+            } else if name != main {
+                policy.flags = format!(" --sandbox {}", policy.name);
+            }
             if name == main {
                 set.default = policy.name.clone();
             }
@@ -118,6 +134,7 @@ impl Loader<'_> {
         Policy {
             name: name.unwrap_or("default".into()),
             file: reader.file.clone(),
+            flags: String::new(),
             network,
             filesystem: fields
                 .get("filesystem")

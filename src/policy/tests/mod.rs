@@ -1,4 +1,5 @@
 mod deciding;
+mod editing;
 mod parsing;
 
 use std::sync::Arc;

@@ -1,0 +1,49 @@
+//! `approvals`.
+
+use anyhow::Result;
+
+use super::{Context, args::Approvals, table};
+use crate::{
+    approvals::Question,
+    control::{Client, Request},
+};
+
+pub fn dispatch(context: &Context, command: Approvals) -> Result<u8> {
+    let (allow, answer) = match command {
+        Approvals::List => return list(context),
+        Approvals::Allow(answer) => (true, answer),
+        Approvals::Deny(answer) => (false, answer),
+    };
+    let question: Question = Client::connect(&context.home)?.ask(&Request::Answer {
+        id: answer.id,
+        allow,
+        scope: answer.scope(),
+    })?;
+    context.print(&question, || format!("{} {}", if allow { "allowed" } else { "denied" }, question.target))
+}
+
+fn list(context: &Context) -> Result<u8> {
+    let questions: Vec<Question> = Client::find(&context.home)?
+        .map(|client| client.ask(&Request::Questions))
+        .transpose()?
+        .unwrap_or_default();
+    context.print(&questions, || {
+        let rows = questions.iter().map(|question| {
+            let request = question
+                .request
+                .as_ref()
+                .map(|(method, path)| format!("{method} {path}"))
+                .unwrap_or_default();
+            let left = format!("{}s left", question.expires.duration_since(jiff::Timestamp::now()).as_secs());
+            [
+                question.id.to_string(),
+                question.target.to_string(),
+                request,
+                question.trigger.clone(),
+                question.sandbox.clone(),
+                left,
+            ]
+        });
+        if questions.is_empty() { "nothing is waiting".into() } else { table("", rows) }
+    })
+}

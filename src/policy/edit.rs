@@ -1,0 +1,329 @@
+//! Changes policy files: checked before they are written, written whole, and never over someone else's save.
+
+use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Serialize;
+
+use super::{Action, Folder, HostPattern, Loaded, Policy, Rule};
+use crate::{
+    net::PortSet,
+    os::paths::{tidy, write_whole_if},
+    yaml::{
+        edit::{self, Item},
+        quote,
+    },
+};
+
+/// A rule to be written.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct NewRule {
+    pub action: Action,
+    pub host: HostPattern,
+    pub ports: PortSet,
+    pub process: Vec<String>,
+    pub methods: Vec<String>,
+    pub paths: Vec<String>,
+    pub inspect: bool,
+    pub private: bool,
+    pub any_protocol: bool,
+    pub comment: Option<String>,
+}
+
+/// One sandbox's files, with changes that are not yet on disk.
+pub struct Draft {
+    pub policy: Arc<Policy>,
+    loaded: Loaded,
+    /// `None` removes the file.
+    changed: BTreeMap<String, Option<String>>,
+    /// What the sandbox's rules must be afterwards, as a check on the changes to the text.
+    added: Vec<NewRule>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Change {
+    pub file: String,
+    pub line: usize,
+    pub removed: Vec<String>,
+    pub added: Vec<String>,
+}
+
+/// Has `change` edit the files as they are now. Without `write`, only says what would change.
+/// The caller holds the edit lock; an editor doesn't take it, so its save makes us start again.
+pub fn edit(
+    folder: &Folder,
+    sandbox: Option<&str>,
+    write: bool,
+    change: impl Fn(&mut Draft) -> Result<()>,
+) -> Result<Vec<Change>> {
+    for _ in 0..20 {
+        let loaded = folder.load();
+        let policy =
+            loaded.valid().context("mend the policy first; nothing was changed")?.get(sandbox)?.clone();
+        let mut draft = Draft { policy, loaded, changed: BTreeMap::new(), added: Vec::new() };
+        change(&mut draft)?;
+        draft.check()?;
+        if !write || draft.write()? {
+            return Ok(draft
+                .changed
+                .iter()
+                .map(|(file, new)| Change::between(file, draft.original(file).as_deref(), new.as_deref()))
+                .collect());
+        }
+    }
+    bail!("the policy files keep changing; nothing was written")
+}
+
+impl Draft {
+    /// Adds a rule to the sandbox's own file, unless it has it already. An `ask` on the same host gives way.
+    pub fn add_rule(&mut self, new: &NewRule) -> Result<()> {
+        let policy = self.policy.clone();
+        let same_host = || {
+            policy
+                .network
+                .rules
+                .iter()
+                .filter(|rule| rule.host == new.host && rule.ports.overlaps(&new.ports))
+        };
+        for rule in same_host().filter(|rule| rule.action < new.action) {
+            let old = NewRule::from(&**rule);
+            let same_reach =
+                (&old.process, &old.methods, &old.paths) == (&new.process, &new.methods, &new.paths);
+            let covers = same_reach || (old.process.is_empty() && !rule.filters_requests());
+            if rule.action == Action::Ask && same_reach {
+                self.narrow(rule, &new.ports)?;
+            } else {
+                ensure!(
+                    !covers,
+                    "{} at {} would still win; remove or narrow that rule first",
+                    rule.label(),
+                    rule.source
+                );
+            }
+        }
+        let has = |rule: &&Arc<Rule>| {
+            NewRule { ports: new.ports.clone(), comment: new.comment.clone(), ..NewRule::from(&***rule) }
+                == *new
+        };
+        if !same_host().filter(has).any(|rule| new.ports.without(&rule.ports).ranges().is_empty()) {
+            self.append(&policy.file, new.action, std::slice::from_ref(new))?;
+        }
+        Ok(())
+    }
+
+    /// Adds rules to a list of the sandbox's own file or of an include.
+    pub fn append(&mut self, file: &str, action: Action, rules: &[NewRule]) -> Result<()> {
+        let (key, items) = (action.to_string(), rules.iter().map(NewRule::item).collect::<Vec<_>>());
+        let keys = self.keys(file, &key);
+        self.added.extend_from_slice(rules);
+        self.rewrite(file, |text| {
+            edit::append(text, &keys, &items).or_else(|| {
+                (action == Action::Allow && keys.len() == 1).then(|| edit::append(text, &[], &items))?
+            })
+        })
+    }
+
+    /// Lists an include. A file that does not exist is made with `text`.
+    pub fn include(&mut self, file: &str, text: &str) -> Result<()> {
+        if self.original(file).is_none() {
+            self.changed.insert(file.into(), Some(text.into()));
+        }
+        if self.policy.network.includes.iter().any(|listed| **listed == *file) {
+            return Ok(());
+        }
+        self.rewrite(&self.policy.file.clone(), |own| {
+            edit::append(own, &["network", "include"], &[Item::Scalar(file.into())])
+        })
+    }
+
+    /// Stops listing an include. The file goes too if it still has `text`, and no other sandbox lists it.
+    pub fn exclude(&mut self, file: &str, text: Option<&str>) -> Result<()> {
+        let lists = |policy: &Policy| policy.network.includes.iter().any(|listed| **listed == *file);
+        ensure!(lists(&self.policy), "{} does not list {file}", self.policy.file);
+        let names_it = |item: &crate::yaml::Node| {
+            item.text().is_some_and(|listed| tidy(listed.trim().as_ref()) == Path::new(file))
+        };
+        self.rewrite(&self.policy.file.clone(), |own| edit::remove(own, &["network", "include"], names_it))?;
+        if self.original(file).as_deref() == text
+            && self.loaded.valid()?.sandboxes.values().filter(|policy| lists(policy)).count() == 1
+        {
+            self.changed.insert(file.into(), None);
+        }
+        Ok(())
+    }
+
+    /// Takes ports away from a rule.
+    fn narrow(&mut self, rule: &Rule, ports: &PortSet) -> Result<()> {
+        let (file, key) = (&rule.source.file, rule.action.to_string());
+        let (keys, old) = (self.keys(file, &key), NewRule::from(rule));
+        let is_it = |item: &crate::yaml::Node| {
+            super::parse::rule::parse(&mut crate::yaml::Reader::default(), item, rule.action)
+                .is_some_and(|found| NewRule::from(&found) == old)
+        };
+        self.rewrite(file, |text| edit::remove(text, &keys, is_it))?;
+        let rest = NewRule { ports: rule.ports.without(ports), ..old };
+        if rest.ports.ranges().is_empty() { Ok(()) } else { self.append(file, rule.action, &[rest]) }
+    }
+
+    fn keys<'k>(&self, file: &str, list: &'k str) -> Vec<&'k str> {
+        if *self.policy.file == *file { vec!["network", list] } else { vec![list] }
+    }
+
+    fn original(&self, file: &str) -> Option<String> {
+        self.loaded
+            .folder
+            .texts
+            .get(file)
+            .cloned()
+            .or_else(|| fs::read_to_string(self.loaded.folder.path.join(file)).ok())
+    }
+
+    fn rewrite(&mut self, file: &str, change: impl FnOnce(&str) -> Option<String>) -> Result<()> {
+        let text = self.changed.get(file).cloned().unwrap_or_else(|| self.original(file));
+        let changed = text.and_then(|text| change(&text)).ok_or_else(|| anyhow!("that list of {file} is shared or nested in a way that can't be edited safely; change it by hand"))?;
+        self.changed.insert(file.into(), Some(changed));
+        Ok(())
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.changed.is_empty() {
+            return Ok(());
+        }
+        let mut folder = Folder { frozen: false, ..self.loaded.folder.clone() };
+        folder
+            .texts
+            .extend(self.changed.iter().filter_map(|(file, text)| Some((file.clone(), text.clone()?))));
+        let after = folder.load();
+        let policy = after
+            .valid()
+            .context("the change would make the policy invalid, so nothing was written")?
+            .get(Some(&self.policy.name))?;
+        let hosts: std::collections::HashSet<_> = self.added.iter().map(|rule| &rule.host).collect();
+        let found: std::collections::HashSet<_> = policy
+            .network
+            .rules
+            .iter()
+            .filter(|rule| hosts.contains(&rule.host))
+            .map(|rule| NewRule::from(&**rule))
+            .collect();
+        ensure!(
+            self.added.iter().all(|rule| found.contains(rule)),
+            "the edit did not come out as meant, so nothing was written"
+        );
+        Ok(())
+    }
+
+    /// False if a file has changed since it was read. Includes come before the file that lists them, and removals last.
+    fn write(&self) -> Result<bool> {
+        let mut changes: Vec<_> = self.changed.iter().collect();
+        changes.sort_by_key(|(file, text)| (text.is_none(), **file == *self.policy.file));
+        for (file, text) in changes {
+            let (path, original) = (self.loaded.folder.path.join(file), self.loaded.folder.texts.get(file));
+            let unchanged = || {
+                original.is_none_or(|original| {
+                    Folder::new(&self.loaded.folder.path).read(file).is_ok_and(|now| now == *original)
+                })
+            };
+            let written = match text {
+                Some(text) => path
+                    .parent()
+                    .map_or(Ok(()), fs::create_dir_all)
+                    .and_then(|()| write_whole_if(&path, text.as_bytes(), 0o644, unchanged)),
+                None => fs::remove_file(&path),
+            };
+            match written {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(false),
+                written => written.with_context(|| format!("writing {}", path.display()))?,
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl NewRule {
+    pub fn new(action: Action, host: HostPattern, ports: PortSet) -> Self {
+        let (process, methods, paths) = Default::default();
+        Self {
+            action,
+            host,
+            ports,
+            process,
+            methods,
+            paths,
+            inspect: false,
+            private: false,
+            any_protocol: false,
+            comment: None,
+        }
+    }
+
+    /// From `HOST[:PORT]`, where the host may be a pattern.
+    pub fn parse(action: Action, text: &str) -> Result<Self> {
+        let (host, port) = crate::net::Target::split(text)?;
+        Ok(Self::new(action, host.parse()?, port.map_or(action.default_ports(), PortSet::single)))
+    }
+
+    /// Limits it to one request, whose path is taken as it stands and not as a pattern.
+    pub fn for_request(self, method: &str, path: &str) -> Self {
+        Self { methods: vec![method.to_ascii_uppercase()], paths: vec![globset::escape(path)], ..self }
+    }
+
+    pub fn item(&self) -> Item {
+        let list = |items: &[String]| {
+            (!items.is_empty())
+                .then(|| format!("[{}]", items.iter().map(|item| quote(item)).collect::<Vec<_>>().join(", ")))
+        };
+        let ports: Vec<_> = self
+            .ports
+            .to_string()
+            .split(',')
+            .map(|range| if range.contains('-') { quote(range) } else { range.into() })
+            .collect();
+        let fields = [
+            ("host", Some(quote(&self.host.to_string()))),
+            (
+                "ports",
+                (self.action != Action::Deny || self.ports != PortSet::all())
+                    .then(|| format!("[{}]", ports.join(", "))),
+            ),
+            ("process", list(&self.process)),
+            ("methods", list(&self.methods)),
+            ("paths", list(&self.paths)),
+            ("inspect", self.inspect.then(|| "true".into())),
+            ("private", self.private.then(|| "true".into())),
+            ("protocol", self.any_protocol.then(|| "tcp".into())),
+            ("comment", self.comment.as_deref().map(quote)),
+        ];
+        Item::Fields(fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
+    }
+}
+
+impl From<&Rule> for NewRule {
+    fn from(rule: &Rule) -> Self {
+        let written = |globs: &Option<Box<super::Globs>>| {
+            globs.as_ref().map(|globs| globs.written.clone()).unwrap_or_default()
+        };
+        Self {
+            process: written(&rule.process),
+            methods: rule.methods.clone(),
+            paths: written(&rule.paths),
+            inspect: rule.inspect,
+            private: rule.private,
+            any_protocol: rule.any_protocol,
+            comment: rule.comment.clone(),
+            ..Self::new(rule.action, rule.host.clone(), rule.ports.clone())
+        }
+    }
+}
+
+impl Change {
+    /// The lines from the first that differs to the last.
+    fn between(file: &str, old: Option<&str>, new: Option<&str>) -> Self {
+        let [old, new] = [old, new].map(|text| text.unwrap_or_default().lines().collect::<Vec<_>>());
+        let head = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
+        let tail = old[head..].iter().rev().zip(new[head..].iter().rev()).take_while(|(a, b)| a == b).count();
+        let [removed, added] = [old, new]
+            .map(|lines| lines[head..lines.len() - tail].iter().map(|line| line.to_string()).collect());
+        Self { file: file.into(), line: head + 1, removed, added }
+    }
+}
