@@ -55,7 +55,7 @@ impl Reader {
 
     /// Checks that `node` is a mapping, or nothing, with no key but those in `known` and none twice.
     pub fn fields<'n, 'a>(&mut self, node: &'n Node<'a>, what: &str, known: &[&str]) -> Fields<'n, 'a> {
-        if !matches!(node.value, Value::Map(_) | Value::Null) {
+        if !matches!(node.value, Value::Map(_) | Value::Null) && node.text() != Some("~") {
             let fix = format!(
                 "write `key: value` lines, with a space after the colon; the keys are {}",
                 known.join(", ")
