@@ -120,7 +120,7 @@ impl Command {
         }
     }
 
-    /// Call it once the run's processes are gone.
+    /// Waits for the last output to a socket, until no process inside holds the stream.
     pub fn flush(self) {
         drop(self.stdio);
         self.copiers.into_iter().for_each(|copier| drop(copier.join()));

@@ -75,7 +75,11 @@ pub fn exec(home: &Home, which: Option<&str>, arguments: Vec<OsString>, extra: V
         .filter(|_| super::terminal::Terminal::is_ours())
         .map(|kind| ("TERM".into(), kind));
     let variables: Variables = variables.into_iter().chain(terminal).chain(extra).collect();
-    Command::new(arguments, variables.into_iter().collect(), folder)?.run(&channel)
+    let mut command = Command::new(arguments, variables.into_iter().collect(), folder)?;
+    let exit = command.run(&channel);
+    drop(channel);
+    command.flush();
+    exit
 }
 
 pub fn publish(home: &Home, which: Option<&str>, publish: Publish) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Joins the user's terminal to the one inside the run.
 //!
-//! The command never holds the real terminal, so it can't type into it or outlive the run on it.
+//! While they are joined, the command does not hold the real terminal, and can't read it once it is stopped.
 
 use std::{
     io,

@@ -112,7 +112,7 @@ fn chromium_loads_a_page_but_not_its_denied_image() {
     let image = "<svg xmlns='http://www.w3.org/2000/svg'/>";
     lab.internet.route("/image", move |_| Response::new(image).header("content-type", "image/svg+xml"));
     lab.internet.route("/page", move |_| Response::new(page).header("content-type", "text/html"));
-    // It has a trust store of its own, and its own sandbox can't start inside ours.
+    // It has a trust store of its own, and as root it refuses to use its own sandbox.
     let chromium = "chromium --headless --no-sandbox --ignore-certificate-errors --disable-gpu --no-first-run \
         --disable-background-networking --disable-component-update --disable-sync --user-data-dir=profile \
         --dump-dom https://good.example.com/page";

@@ -112,6 +112,25 @@ fn with_no_command_it_opens_a_shell_with_job_control() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn a_run_is_a_job_of_the_shell_outside() {
+    for lab in both_labs() {
+        let mut shell = lab.command("bash --norc").spawn_on_terminal();
+        shell.send("openshell run -- sh -c 'echo $((6 * 7))-started; read word; echo got-$word; exit 5'");
+        shell.expect("42-started");
+        shell.write(b"\x1a");
+        shell.expect("Stopped");
+        shell.send("echo outside-$((6 * 7))");
+        shell.expect("outside-42");
+        shell.send("fg; exit $?");
+        shell.expect("read word");
+        shell.send("back");
+        shell.expect("got-back");
+        assert_eq!(shell.wait().code(), 5);
+    }
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn with_no_env_section_only_home_path_and_lang_pass() {
     for lab in both_labs() {
         let passed =
