@@ -5,7 +5,7 @@ use std::fs;
 use lab::internet::Response;
 use lab::{Lab, PATIENCE};
 
-use crate::walls::{both, try_to};
+use crate::walls::{both, files, try_to};
 
 fn apply(lab: &Lab, preset: &str) {
     lab.openshell(&format!("policy preset apply {preset}")).ok();
@@ -58,7 +58,7 @@ fn each_preset_gives_what_it_says() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn git_commits_but_cannot_plant_what_the_host_would_run() {
+fn git_commits_but_cannot_change_its_settings_or_hooks() {
     both(|lab| {
         make_repository(lab);
         fs::remove_dir_all(lab.work.join(".git/hooks")).unwrap();
@@ -110,4 +110,41 @@ fn chromium_keeps_its_own_sandbox() {
     let chromium = "chromium --headless --ignore-certificate-errors --disable-gpu --no-first-run \
         --disable-background-networking --disable-component-update --disable-sync --dump-dom https://github.com/page";
     lab.run(chromium).timeout(PATIENCE * 4).exits(0).says("<title>42</title>");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn codex_gets_our_settings_unless_the_policy_or_the_host_has_a_say() {
+    both(|lab| {
+        let read = || lab.run("cat /etc/codex/config.toml");
+        read().exits(0).says("sandbox_mode");
+        files(lab, "deny: [/etc/codex]");
+        read().fails();
+        lab.host.write_etc("codex/config.toml", "the host's");
+        files(lab, "");
+        read().fails();
+        files(lab, "allow: [/etc/codex]");
+        assert_eq!(read().ok(), "the host's");
+    });
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_project_in_the_home_works_with_linked_settings() {
+    both(|lab| {
+        lab.write(lab.home.join("dotfiles/git"), "[user]\nname = Linked\n");
+        lab.write(lab.home.join("code/other/notes"), "secret");
+        std::os::unix::fs::symlink("dotfiles/git", lab.home.join(".gitconfig")).unwrap();
+        let project = lab.home.join("code/project");
+        lab.make_folder(&project);
+        apply(lab, "standard");
+        for _ in 0..2 {
+            let script = "touch made ~/own && git config user.name && ls ~/code && ! echo >> ~/.gitconfig";
+            assert_eq!(lab.sh(script).dir(&project).ok(), "Linked\nproject");
+        }
+        assert!(project.join("made").exists() && !lab.home.join("own").exists());
+
+        // Started among the settings themselves, the run still can't change them.
+        lab.sh("touch made && ! echo >> git").dir(lab.home.join("dotfiles")).ok();
+    });
 }

@@ -132,6 +132,7 @@ impl View {
                 self.add(path, Make::Text(text), Access::Read, "written for the run");
             }
         }
+        self.add_codex_settings();
         links.extend(self.add_home(policy, surroundings));
         links
     }

@@ -52,6 +52,7 @@ impl View {
         search_path: &OsStr,
         home: &Home,
     ) -> Result<()> {
+        self.mention_codex_settings(command);
         let mut needed = Needed::default();
         if policy.commands.is_none() || self.require(command, search_path, &mut needed).is_err() {
             needed = Needed { trusts_writable: true, ..Needed::default() };

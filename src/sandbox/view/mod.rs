@@ -2,6 +2,7 @@
 
 mod baseline;
 mod bind;
+mod codex;
 mod commands;
 mod grants;
 mod plan;
