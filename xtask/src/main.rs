@@ -1,5 +1,6 @@
 //! The project's own tasks.
 
+mod agents;
 mod bench;
 mod ebpf;
 mod javascript;
@@ -18,6 +19,9 @@ enum Task {
     Test {
         /// Run only the tests whose names contain one of these
         filters: Vec<String>,
+        /// Install OpenClaw, Claude Code and Codex, and run their tests in place of the others
+        #[arg(long)]
+        agents: bool,
     },
     /// Lint the JavaScript, and check the dashboard's types
     CheckJs,
@@ -37,7 +41,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
-        Task::Test { filters } => test::run(&filters),
+        Task::Test { filters, agents } => test::run(&filters, agents),
         Task::CheckJs => javascript::check(),
         Task::BuildEbpf { check } => ebpf::build(check),
         Task::Bench { binary } => bench::run(binary),

@@ -13,6 +13,7 @@ const NEEDS: &[Need] = &[
     ("default-jdk-headless", "javac"),
     ("dropbear-bin", "dropbear"),
     ("git", "git"),
+    ("make", "make"),
     ("mariadb-client-core", "mariadb"),
     ("mariadb-server-core", "mariadbd"),
     ("musl-tools", "musl-gcc"),
@@ -22,10 +23,16 @@ const NEEDS: &[Need] = &[
     ("postgresql-client", "psql"),
 ];
 
-pub fn run(filters: &[String]) -> Result<()> {
+pub fn run(filters: &[String], agents: bool) -> Result<()> {
     packages::provide(&[packages::LAB, NEEDS].concat())?;
     let mut cargo = shell::cargo();
-    cargo.args(["test", "--workspace", "--no-fail-fast"]);
+    cargo.args(["test", "--no-fail-fast"]);
+    if agents {
+        // Read when the tests are compiled, since sudo would not pass it on.
+        cargo.args(["--test", "agents"]).env("OPENSHELL_AGENTS", crate::agents::install()?);
+    } else {
+        cargo.arg("--workspace");
+    }
     if !shell::is_root() {
         // The build stays the user's own; only the test binaries run as root.
         cargo.args(["--config", "target.'cfg(unix)'.runner = 'sudo'"]);
