@@ -143,7 +143,10 @@ impl Command {
         let Some(signal) = self.signals.read_signal()? else { return Ok(()) };
         let number = signal.ssi_signo as i32;
         match (number, terminal) {
-            (libc::SIGWINCH, Some(terminal)) => return Ok(terminal.resize()),
+            (libc::SIGWINCH, Some(terminal)) => {
+                terminal.resize();
+                return Ok(());
+            }
             (libc::SIGCONT, Some(terminal)) => terminal.resume(),
             _ => {}
         }
