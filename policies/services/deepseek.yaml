@@ -1,4 +1,5 @@
 # DeepSeek's API
+# Source: api-docs.deepseek.com
 allow:
   - host: "api.deepseek.com"
     ports: [443]

@@ -1,4 +1,5 @@
 # Discord bots: the API, the gateway and attachments
+# Source, but for regional gateways: the Reference and Gateway pages in discord/discord-api-docs
 allow:
   - host: "discord.com"
     ports: [443]
@@ -12,6 +13,3 @@ allow:
   - host: "cdn.discordapp.com"
     ports: [443]
     comment: "Attachments"
-  - host: "media.discordapp.net"
-    ports: [443]
-    comment: "Resized attachments"

@@ -1,4 +1,5 @@
 # GitHub: git over HTTPS, the API and downloads
+# Source, but for raw files: data/reusables/actions/runner-essential-communications.md in github/docs
 allow:
   - host: "github.com"
     ports: [443]

@@ -1,4 +1,5 @@
 # Gmail over IMAP and SMTP, with OAuth
+# Source for IMAP and SMTP: developers.google.com/gmail/imap/imap-smtp
 allow:
   - host: "imap.gmail.com"
     ports: [993]

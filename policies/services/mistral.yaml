@@ -1,4 +1,5 @@
 # Mistral's API
+# Source: src/lib/config.ts in mistralai/client-ts
 allow:
   - host: "api.mistral.ai"
     ports: [443]

@@ -1,4 +1,5 @@
 # OpenAI's API
+# Source: src/openai/_client.py in openai/openai-python
 allow:
   - host: "api.openai.com"
     ports: [443]

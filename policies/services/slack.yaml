@@ -1,4 +1,5 @@
 # Slack: the Web API, Socket Mode, files and webhooks
+# Source: docs.slack.dev/reference/methods/apps.connections.open
 allow:
   - host: "slack.com"
     ports: [443]

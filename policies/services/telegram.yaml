@@ -1,4 +1,5 @@
 # Telegram bots
+# Source: README.md in tdlib/telegram-bot-api
 allow:
   - host: "api.telegram.org"
     ports: [443]

@@ -1,4 +1,5 @@
 # WhatsApp through Meta's Business API
+# Source for the API's host: src/utils.ts in WhatsApp/WhatsApp-Nodejs-SDK
 allow:
   - host: "graph.facebook.com"
     ports: [443]

@@ -1,4 +1,5 @@
 # xAI's Grok API
+# Source: src/xai_sdk/client.py in xai-org/xai-sdk-python
 allow:
   - host: "api.x.ai"
     ports: [443]
