@@ -226,6 +226,14 @@ pub enum Policy {
     },
     /// Check the expectations in the policy's `tests` section; exit with 1 if any fails
     Test,
+    /// Print another sandbox's policy in our format; what differs goes to standard error
+    #[command(after_help = "Example:\n  openshell policy import ~/.srt-settings.json > imported.yaml")]
+    Import {
+        /// An NVIDIA OpenShell or NemoClaw policy, or Anthropic sandbox-runtime settings
+        file: PathBuf,
+    },
+    /// Print a JSON Schema of policies and includes, for editors
+    Schema,
     /// Start again from a ready-made policy
     #[command(subcommand)]
     Preset(Preset),

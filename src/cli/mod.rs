@@ -4,6 +4,7 @@ mod approvals;
 mod args;
 mod edit;
 mod gateway;
+mod import;
 mod logs;
 mod policy;
 mod run;

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     Context,
     args::{Check, Policy, Preset},
-    edit, show,
+    edit, import, show,
 };
 use crate::{
     audit::{Event, Kind},
@@ -30,6 +30,8 @@ pub fn dispatch(context: &Context, sandbox: Option<&str>, command: Policy) -> Re
         Policy::Remove { service } => edit::remove(context, sandbox, &service),
         Policy::Suggest { apply, since } => edit::suggest(context, sandbox, apply, since),
         Policy::Diff { against } => edit::diff(context, against.as_deref()),
+        Policy::Import { file } => import::import(context, &file),
+        Policy::Schema => import::schema(),
         Policy::Test => test(context),
         Policy::Preset(Preset::List) => edit::list(context, presets::ALL),
         Policy::Reload | Policy::Preset(_) if context.policy_file.is_some() => {

@@ -1,6 +1,8 @@
 //! What the command line does with policies and with the machine, apart from running things.
 
 pub mod diff;
+pub mod import;
 pub mod presets;
+pub mod schema;
 pub mod services;
 pub mod suggest;

@@ -12,6 +12,7 @@ mod files;
 mod gateway;
 mod guide;
 mod identity;
+mod import;
 mod isolation;
 mod logs;
 mod lookups;

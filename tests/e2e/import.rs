@@ -1,0 +1,191 @@
+//! `policy import` and `policy schema`. None of this needs root.
+
+use lab::Install;
+
+use crate::{install, text};
+
+const NVIDIA: &str = include_str!("fixtures/import-nvidia.yaml");
+const SRT: &str = include_str!("fixtures/import-srt.json");
+
+/// An installation whose valid policy is the import of `foreign`, and the notes on it.
+fn imported(foreign: &str) -> (Install, String) {
+    let install = install();
+    let file = install.write("foreign", foreign);
+    let output = install.openshell("policy import").arg(file).exits(0);
+    install.write_home("policies/main.yaml", &output.stdout);
+    install.openshell("policy validate").ok();
+    (install, output.stderr)
+}
+
+#[track_caller]
+fn assert_decides(install: &Install, allowed: &[&str], denied: &[&str]) {
+    for (questions, status) in [(allowed, 0), (denied, 1)] {
+        for question in questions {
+            install.openshell(&format!("policy check {question}")).exits(status);
+        }
+    }
+}
+
+#[track_caller]
+fn assert_noted(notes: &str, effect: &str, subjects: &[&str]) {
+    for subject in subjects {
+        let noted = notes.lines().any(|line| line.starts_with(effect) && line.contains(subject));
+        assert!(noted, "no {effect} note on {subject}:\n{notes}");
+    }
+}
+
+fn one_policy(endpoints: &str) -> String {
+    format!("network_policies:\n  one:\n    binaries: [{{path: '/**'}}]\n    endpoints: [{endpoints}]\n")
+}
+
+#[test]
+fn methods_paths_and_binaries_carry_over() {
+    let (install, notes) = imported(NVIDIA);
+    for (method, path, status) in [
+        ("GET", "/repos/a", 0),
+        ("GET", "/repos/a/b", 0),
+        ("POST", "/repos/a/b/issues", 0),
+        ("GET", "/repos", 1),
+        ("POST", "/repos/issues", 1),
+        ("DELETE", "/repos/a", 1),
+        ("GET", "/repos/a/hooks/1", 1),
+        ("GET", "/search", 1),
+    ] {
+        let request = format!("policy check api.forge.example.com --method {method} --path {path}");
+        install.openshell(&format!("{request} --process /opt/tools/forge")).exits(status);
+        install.openshell(&format!("{request} --process /opt/tools/other")).exits(1);
+    }
+    assert_noted(&notes, "narrower", &["`query`"]);
+}
+
+#[test]
+fn nvidia_hosts_reach_no_further_than_they_did() {
+    let (install, notes) = imported(NVIDIA);
+    assert_decides(
+        &install,
+        &[
+            "a.cdn.example.com",
+            "a.b.mirror.example.com:8443",
+            "cluster.example.com",
+            "db.example.com:5432",
+            "graph.example.com --method POST --path /v1",
+        ],
+        &[
+            "cdn.example.com",
+            "a.b.cdn.example.com",
+            "mirror.example.com",
+            "other.com",
+            "localhost:8080",
+            "cluster.example.com:6443",
+            "portless.example.com",
+            "unused.example.com",
+            "graph.example.com --method POST --path /graphql",
+        ],
+    );
+    assert_noted(&notes, "narrower", &["*.com", "localhost", "6443", "portless", "nobody", "graphql"]);
+    assert_noted(&notes, "WIDER", &["allowed_ips", "/srv/models"]);
+}
+
+#[test]
+fn a_denial_on_a_wildcard_still_beats_an_exact_host() {
+    let (install, _) = imported(&one_policy(
+        "{host: '**.example.com', port: 443, protocol: rest, access: read-only, deny_rules: [{method: '*', path: /admin}]},
+        {host: a.example.com, port: 443, protocol: rest, access: full}",
+    ));
+    assert_decides(
+        &install,
+        &["a.example.com --method PUT --path /x"],
+        &["a.example.com --path /admin", "b.example.com --method PUT --path /x"],
+    );
+}
+
+#[test]
+fn what_can_not_be_kept_is_named_as_wider() {
+    let (install, notes) = imported(
+        "preset: {name: chat}\nnetwork_middlewares: {redact: {order: 1}}\nnetwork_policies:\n  chat:\n    endpoints:
+      - {host: ws.example.com, port: 443, protocol: websocket, access: read-only, rate_limit: 5}\n",
+    );
+    assert_decides(&install, &["ws.example.com --method GET"], &["ws.example.com --method POST", "--path ."]);
+    assert_noted(&notes, "WIDER", &["network_middlewares", "`binaries`", "WebSocket", "rate_limit"]);
+}
+
+#[test]
+fn sandbox_runtime_domains_keep_their_ports_and_denials() {
+    let (install, notes) = imported(SRT);
+    assert_decides(
+        &install,
+        &["example.com", "example.com:8080", "a.b.example.org", "api.example.net:8443"],
+        &[
+            "www.example.com",
+            "example.org",
+            "api.example.net",
+            "app.bad.example.org",
+            "example.com:22",
+            "localhost:5432",
+        ],
+    );
+    assert_noted(&notes, "narrower", &["localhost", "allowUnixSockets"]);
+}
+
+#[test]
+fn sandbox_runtime_paths_keep_their_denials() {
+    let (install, notes) = imported(SRT);
+    for folder in [
+        install.home.join("notes/private"),
+        install.work.join("vendor/patched"),
+        install.work.join("../beside"),
+    ] {
+        install.make_folder(&folder);
+    }
+    for (path, mode) in [(".", "rw"), ("vendor/patched", "r"), ("~/notes", "r"), ("../beside", "r")] {
+        assert_eq!(
+            text(&install.openshell(&format!("policy check --json --path {path}")).json(), "mode"),
+            mode
+        );
+    }
+    assert_decides(&install, &[], &["--path ~/notes/private"]);
+    assert_noted(&notes, "WIDER", &["**/*.pem", "vendor", ".bashrc"]);
+}
+
+#[test]
+fn text_from_the_file_stays_text() {
+    let name = r#""x\"\n    - host: smuggled.example.com\n#\e[2J""#;
+    let (install, notes) = imported(&format!(
+        "network_policies:\n  {name}:\n    endpoints: [{{host: a.example.com, port: 443}}, {{host: {name}, port: 443}}]\n"
+    ));
+    assert_decides(&install, &["a.example.com"], &["smuggled.example.com"]);
+    assert!(notes.contains("smuggled") && !notes.contains('\x1b'), "{notes}");
+}
+
+#[test]
+fn a_file_that_can_not_be_trusted_prints_no_policy() {
+    let install = install();
+    for (foreign, complaint) in [
+        ("name: something else\n".into(), "is neither"),
+        (r#"{"network": {"deniedDomains": ["https://a.example.com/"]}}"#.into(), "denial can't be kept"),
+        (r#"{"network": {"deniedDomains": ["a.example.com"], "deniedDomains": []}}"#.into(), "duplicate key"),
+        ("version: 2\nnetwork_policies: {}\n".into(), "only version 1"),
+        (one_policy("{host: a.example.com, port: https}"), "foreign:4"),
+    ] {
+        let output = install.openshell("policy import").arg(install.write("foreign", foreign)).exits(2);
+        assert_eq!(output.says(complaint).stdout, "");
+    }
+}
+
+#[test]
+fn json_holds_the_policy_and_the_notes() {
+    let install = install();
+    let file = install.write("foreign", SRT);
+    let report = install.openshell("policy import --json").arg(&file).json();
+    assert_eq!(text(&report, "format"), "sandbox-runtime");
+    assert_eq!(text(&report, "policy").trim(), install.openshell("policy import").arg(&file).ok().trim());
+    let note =
+        report["notes"].as_array().unwrap().iter().find(|note| text(note, "message").contains("*.pem"));
+    assert_eq!(note.map(|note| (text(note, "effect"), note["line"].as_u64())), Some(("wider", Some(9))));
+}
+
+#[test]
+fn the_schema_is_printed_as_json() {
+    let schema = install().openshell("policy schema").json();
+    assert_eq!(schema["definitions"]["rule"]["required"][0], "host");
+}
