@@ -44,7 +44,7 @@ function item(entry, nameSandbox) {
   const about = [entry.trigger, nameSandbox && sandbox, kind].filter(Boolean).join(" · ");
   const actions = entry.allowed_now
     ? [badge("allow", "Allowed now")]
-    : [allowButton(entry), blockButton(entry, true)];
+    : [allowButton(entry), blockButton(entry, true) ?? h("span.gap")];
   return h(
     "li",
     { "data-key": `${sandbox} ${host} ${port} ${kind}` },

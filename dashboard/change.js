@@ -79,7 +79,7 @@ async function propose(edit) {
     render(byId("change-body"), consequence(edit), ...preview.changes.map(difference));
     confirm.disabled = false;
   } else if (preview) {
-    render(byId("change-body"), h("p", {}, `Nothing to change: ${preview.message}`));
+    render(byId("change-body"), h("p", {}, preview.message));
   }
   dialog.showModal();
 }

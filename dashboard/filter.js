@@ -48,7 +48,7 @@ export function filterTest() {
   const part = host.toLowerCase();
   return (/** @type {LogEvent} */ event) =>
     (!decision || event.decision === decision) &&
-    event.host.includes(part) &&
+    (event.host ?? "").includes(part) &&
     (event.trigger.includes(program) || event.exe.includes(program)) &&
     (!sandbox || event.sandbox === sandbox) &&
     (!since || Date.parse(event.time) >= Date.parse(since)) &&

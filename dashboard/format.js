@@ -60,8 +60,8 @@ export function ago(milliseconds) {
   return milliseconds < 5000 ? "just now" : `${duration(milliseconds / 1000)} ago`;
 }
 
-/** @param {{host: string, port: number}} place */
-export function hostAndPort({ host, port }) {
+/** @param {{host?: string, port: number}} place */
+export function hostAndPort({ host = "", port }) {
   if (!port) return host;
   return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
 }

@@ -7,11 +7,12 @@ import { byId, h, render } from "./dom.js";
 import { filterQuery, filterTest, isFiltered, watchFilter } from "./filter.js";
 import { clock, dateAndTime, number, plural } from "./format.js";
 import { badge, code, destination, empty, failure, icon, reason, toast } from "./parts.js";
-import { paced } from "./schedule.js";
+import { paced, pause } from "./schedule.js";
 
 /** @import { LogEvent } from "./types.js" */
 
 const PAGE = 50;
+const ROWS_A_FRAME = 5;
 /** How long the rows keep still after the pointer or the focus moves among them. */
 const AIMING = 1200;
 
@@ -118,8 +119,24 @@ const redraw = paced(200, () => {
   if (document.hidden || loading) return;
   if (pages.length) drawControls();
   else if (performance.now() < stillUntil) redraw();
+  else if (isOutrun() && !body.contains(document.activeElement)) return sweep();
   else draw();
 });
+
+/** Whether a whole page has arrived since the last was drawn. */
+function isOutrun() {
+  return drawn.length > PAGE && newest.length > PAGE && newest[0].id >= drawn[PAGE].id;
+}
+
+/** Replaces every row, a few in each frame, then rests: nobody reads at this rate. */
+async function sweep() {
+  const page = (drawn = newest);
+  for (let index = 0; index < PAGE && drawn === page; index++) {
+    body.children[index].replaceWith(row(page[PAGE - index]));
+    if (index % ROWS_A_FRAME === ROWS_A_FRAME - 1) await new Promise(requestAnimationFrame);
+  }
+  await pause(500);
+}
 
 function draw() {
   drawn = pages.at(-1) ?? newest;

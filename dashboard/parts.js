@@ -43,7 +43,7 @@ export function badge(decision, label = OUTCOMES[decision]) {
 
 /**
  * A host and port on one line. A long name loses its start, since its end says whose it is.
- * @param {{host: string, port: number}} place
+ * @param {{host?: string, port: number}} place
  */
 export function destination(place) {
   const text = hostAndPort(place);

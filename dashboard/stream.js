@@ -1,6 +1,6 @@
 // Follows the gateway's events, and takes up again where it left off.
 
-import { get, request } from "./api.js";
+import { ApiError, get, request } from "./api.js";
 import { pause } from "./schedule.js";
 
 /** @import { LogEvent } from "./types.js" */
@@ -31,8 +31,8 @@ export async function follow(listener) {
         last = events[events.length - 1].id;
         listener.events(events);
       }
-    } catch {
-      // Whatever broke the stream, the remedy is to open it again.
+    } catch (error) {
+      if (!(error instanceof ApiError)) reportError(error);
     }
     listener.state(false);
     await pause(Math.min(250 * 2 ** failures, 3000));
@@ -51,7 +51,9 @@ async function* batches(after) {
     const { body } = await request("stream", { after }, { signal: control.signal });
     const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
     let unfinished = "";
-    for (let chunk; (chunk = (await reader?.read())?.value) !== undefined;) {
+    // A broken connection ends the stream, as a closed one does.
+    const next = async () => (await reader?.read().catch(() => undefined))?.value;
+    for (let chunk; (chunk = await next()) !== undefined;) {
       clearTimeout(watchdog);
       watchdog = watch();
       const lines = (unfinished + chunk).split("\n");

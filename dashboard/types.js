@@ -11,7 +11,7 @@
  * @property {Decision} [decision]
  * @property {string} sandbox
  * @property {string} run
- * @property {string} host
+ * @property {string} [host] Only a decision has one.
  * @property {number} port
  * @property {string} [protocol]
  * @property {string} [address]
