@@ -6,6 +6,7 @@ mod addresses;
 mod asking;
 mod clients;
 mod commands;
+mod dashboard;
 mod editing;
 mod exec;
 mod files;

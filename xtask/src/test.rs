@@ -3,11 +3,12 @@
 use anyhow::Result;
 
 use crate::packages::{self, Need};
-use crate::shell;
+use crate::{javascript, shell};
 
 const NEEDS: &[Need] = &[
     ("bind9-dnsutils", "dig"),
     ("ca-certificates", "update-ca-certificates"),
+    ("caddy", "caddy"),
     ("chromium", "chromium"),
     ("curl", "curl"),
     ("default-jdk-headless", "javac"),
@@ -25,6 +26,7 @@ const NEEDS: &[Need] = &[
 
 pub fn run(filters: &[String], agents: bool) -> Result<()> {
     packages::provide(&[packages::LAB, NEEDS].concat())?;
+    javascript::install()?;
     let mut cargo = shell::cargo();
     cargo.args(["test", "--no-fail-fast"]);
     if agents {
