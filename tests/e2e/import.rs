@@ -107,6 +107,11 @@ fn what_can_not_be_kept_is_named_as_wider() {
     );
     assert_decides(&install, &["ws.example.com --method GET"], &["ws.example.com --method POST", "--path ."]);
     assert_noted(&notes, "WIDER", &["network_middlewares", "`binaries`", "WebSocket", "rate_limit"]);
+
+    let denying = one_policy(
+        "{host: a.example.com, port: 443, protocol: rest, access: full, deny_rules: [{method: PUT}]}",
+    );
+    assert_noted(&imported(&denying.replace("/**", "/opt/{a,b}")).1, "WIDER", &["`deny_rules`"]);
 }
 
 #[test]

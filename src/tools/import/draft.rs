@@ -13,7 +13,7 @@ pub struct Draft {
     pub files: Vec<(String, Access)>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Rule {
     pub action: Action,
     pub host: HostPattern,

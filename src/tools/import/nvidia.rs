@@ -1,6 +1,6 @@
 //! NVIDIA OpenShell policies, and NemoClaw's presets, which hold the same `network_policies`.
 
-use std::path::Path;
+use std::{collections::HashMap, path::Path};
 
 use super::{
     Effect,
@@ -79,7 +79,8 @@ fn files(input: &mut Input, node: &Node, draft: &mut Draft) {
 }
 
 fn network(input: &mut Input, node: &Node, draft: &mut Draft) {
-    let (mut inspected, mut plain) = (Vec::new(), Vec::new());
+    // Inspected endpoints by their one host, or under `None` if they match many.
+    let (mut inspected, mut plain) = (HashMap::<_, Vec<Rule>>::new(), Vec::new());
     for (key, group) in input.entries(node, "`network_policies`") {
         input.keys(group, "a network policy", &["name", "endpoints", "binaries"], &[]);
         let name = input.text(group, "name").unwrap_or(key);
@@ -91,7 +92,7 @@ fn network(input: &mut Input, node: &Node, draft: &mut Draft) {
                     Inspection::None(rule) => plain.push(rule),
                     Inspection::Rules(rules) => {
                         rules.into_iter().for_each(|rule| draft.add(input, rule));
-                        inspected.push(base);
+                        inspected.entry(base.host.exact()).or_default().push(base);
                     }
                 }
             }
@@ -99,7 +100,11 @@ fn network(input: &mut Input, node: &Node, draft: &mut Draft) {
     }
     // There, an endpoint without request rules adds no requests to one that has them. Here it would add all.
     for rule in plain {
-        let rivals: Vec<_> = inspected.iter().filter(|other| overlap(other, &rule)).collect();
+        let groups: Vec<_> = match rule.host.exact() {
+            None => inspected.values().collect(),
+            host => [host, None].iter().filter_map(|key| inspected.get(key)).collect(),
+        };
+        let rivals: Vec<_> = groups.into_iter().flatten().filter(|other| overlap(other, &rule)).collect();
         let replaces = |other: &&Rule| {
             let programs = !rule.process.is_empty() && rule.process.iter().all(|p| other.process.contains(p));
             (other.host == rule.host || rule.host.exact().is_some())
@@ -110,7 +115,7 @@ fn network(input: &mut Input, node: &Node, draft: &mut Draft) {
             let message = format!("left out {}: another endpoint's request rules govern it", rule.host);
             input.note(Effect::Changed, rule.line, message);
             continue;
-        } else if let Some(other) = rivals.first() {
+        } else if let Some(other) = rivals.iter().min_by_key(|other| other.line) {
             let message = format!(
                 "{} allows every request, even where the endpoint on line {} also matches",
                 rule.host, other.line
@@ -145,6 +150,13 @@ fn programs(input: &mut Input, group: &Node, name: &str) -> Option<Vec<String>> 
         }
         let Some(ours) = globs::translate(path) else {
             input.leave_out::<()>(binary.line, &format!("the binary {path:?}"), "it has no equal here");
+            if list(group, "endpoints").iter().any(|endpoint| !list(endpoint, "deny_rules").is_empty()) {
+                input.note(
+                    Effect::Wider,
+                    binary.line,
+                    format!("the `deny_rules` of `{name}` don't bind {path}"),
+                );
+            }
             continue;
         };
         if let Some(real) = program_path(&ours).ok().filter(|real| *real != ours) {

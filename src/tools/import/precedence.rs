@@ -1,5 +1,7 @@
 //! Elsewhere a denial always wins; here the most specific host does. These passes make up the difference.
 
+use std::collections::HashSet;
+
 use super::{Effect, draft::Rule, input::Input};
 use crate::{
     net::PortSet,
@@ -9,7 +11,7 @@ use crate::{
 /// Repeats each denial on every more specific host that is allowed under it.
 pub fn let_denials_win(input: &mut Input, rules: &mut Vec<Rule>) {
     let denials: Vec<_> = rules.iter().filter(|rule| rule.action == Action::Deny).cloned().collect();
-    let mut repeats: Vec<Rule> = Vec::new();
+    let (mut repeats, mut seen) = (Vec::new(), HashSet::new());
     rules.retain(|allow| {
         let beaten = |deny: &&Rule| deny.host.rank() < allow.host.rank() && overlap(deny, allow);
         for deny in denials.iter().filter(|_| allow.action == Action::Allow).filter(beaten) {
@@ -20,7 +22,7 @@ pub fn let_denials_win(input: &mut Input, rules: &mut Vec<Rule>) {
                 return false;
             }
             let repeat = Rule { host: allow.host.clone(), ..deny.clone() };
-            if !repeats.contains(&repeat) {
+            if seen.insert(repeat.clone()) {
                 let message =
                     format!("the denial of {} is repeated for {}, to win there", deny.host, allow.host);
                 input.note(Effect::Changed, deny.line, message);
@@ -37,7 +39,7 @@ pub fn fence_wildcards(input: &mut Input, rules: &mut Vec<Rule>) {
     let allowed = || rules.iter().filter(|rule| rule.action == Action::Allow);
     let any_depth: Vec<_> =
         allowed().filter(|rule| !rule.one_label && rule.host.to_string().starts_with("*.")).collect();
-    let mut fences: Vec<Rule> = Vec::new();
+    let (mut fences, mut seen) = (Vec::new(), HashSet::new());
     for rule in allowed().filter(|rule| rule.one_label) {
         let deeper = HostPattern::Wildcard(format!("*.{}", rule.host).into());
         let comment = Some(format!("{} is for one label only", rule.host));
@@ -47,7 +49,7 @@ pub fn fence_wildcards(input: &mut Input, rules: &mut Vec<Rule>) {
             input.note(Effect::Wider, rule.line, differs);
         } else {
             input.note(Effect::Changed, rule.line, format!("{differs}, so {} is denied", fence.host));
-            if !fences.contains(&fence) {
+            if seen.insert(fence.clone()) {
                 fences.push(fence);
             }
         }
