@@ -18,6 +18,7 @@ pub mod proxy;
 pub mod approvals;
 pub mod capture;
 pub mod dns;
+pub mod providers;
 
 pub mod audit;
 

@@ -49,9 +49,12 @@ pub enum Scope {
     Always,
 }
 
+/// By id, each with the sender of its answer.
+type Pending = BTreeMap<u64, (Question, watch::Sender<Option<bool>>)>;
+
 #[derive(Default)]
 pub struct Approvals {
-    pending: Mutex<BTreeMap<u64, (Question, watch::Sender<Option<bool>>)>>,
+    pending: Mutex<Pending>,
     last_id: AtomicU64,
 }
 
@@ -100,7 +103,7 @@ impl Approvals {
     }
 
     /// A question ends when its time is up, or when it holds nothing.
-    fn live(&self) -> parking_lot::MutexGuard<'_, BTreeMap<u64, (Question, watch::Sender<Option<bool>>)>> {
+    fn live(&self) -> parking_lot::MutexGuard<'_, Pending> {
         let (mut pending, now) = (self.pending.lock(), Timestamp::now());
         pending.retain(|_, (question, answer)| question.expires > now && !answer.is_closed());
         pending

@@ -60,6 +60,9 @@ pub enum Command {
     /// Answer the connections that an `ask` rule holds
     #[command(subcommand, after_help = "Example:\n  openshell approvals allow 7 --always")]
     Approvals(Approvals),
+    /// Keep keys that a sandbox uses and never sees
+    #[command(subcommand)]
+    Provider(super::provider::Provider),
     /// Show the log of decisions
     Logs(Logs),
     /// Print the dashboard's address, signed in

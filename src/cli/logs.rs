@@ -15,7 +15,7 @@ pub fn show(context: &Context, arguments: &Logs) -> Result<u8> {
         decision: arguments.denied.then_some(Outcome::Deny),
         sandbox: arguments.sandbox.clone(),
         host: arguments.host.clone(),
-        brief: !arguments.all && (!context.json || arguments.last.is_some()),
+        brief: !arguments.all,
         ..Filter::default()
     };
     let mut output = BufWriter::new(io::stdout().lock());

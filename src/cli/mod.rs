@@ -7,6 +7,7 @@ mod gateway;
 mod import;
 mod logs;
 mod policy;
+mod provider;
 mod run;
 mod show;
 
@@ -25,6 +26,7 @@ use crate::{
         text::printable,
     },
     policy::Folder,
+    providers::Registry,
     sandbox::{self, Refused},
     tools::presets,
     yaml::Problems,
@@ -92,6 +94,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Command::Dashboard { view } => gateway::dashboard(&context, view),
         Command::Policy { sandbox, command } => policy::dispatch(&context, sandbox.as_deref(), command),
         Command::Approvals(command) => approvals::dispatch(&context, command),
+        Command::Provider(command) => provider::dispatch(&context, command),
         Command::Logs(arguments) => logs::show(&context, &arguments),
         Command::Run(_) | Command::Completions { .. } => Ok(0),
     }
@@ -131,12 +134,8 @@ impl Context {
     }
 
     fn folder(&self) -> Result<Folder> {
-        Ok(self
-            .policy_file
-            .as_deref()
-            .map(Folder::of_file)
-            .transpose()?
-            .unwrap_or(Folder::new(&self.home.policies())))
+        let file = self.policy_file.as_deref().map(Folder::of_file).transpose()?;
+        Registry::inform(&self.home, file.unwrap_or(Folder::new(&self.home.policies())))
     }
 
     /// Prints the value with `--json`, and otherwise the text, if there is any.

@@ -34,7 +34,7 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
     // Root that is about to become the home's owner has to start the keeper first.
     let early = owner.map(|_| Keeper::start()).transpose()?;
     context.enter()?;
-    let throwaway = context.policy_file.as_ref().map(|_| Throwaway::new()).transpose()?;
+    let throwaway = context.policy_file.as_ref().map(|_| Throwaway::new(&context.home)).transpose()?;
     let folder = context.folder()?;
     let own_gateway = [
         "--listen".into(),

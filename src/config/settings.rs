@@ -12,7 +12,7 @@ use ipnet::Ipv4Net;
 use super::Home;
 use crate::yaml::{Node, Reader};
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Settings {
     pub listen: SocketAddr,
     pub proxy: Option<SocketAddr>,
@@ -21,6 +21,9 @@ pub struct Settings {
     pub webhook: Option<hyper::Uri>,
     /// Open connections, for each sandbox. Less if the gateway may not open so many files.
     pub max_connections: usize,
+    /// A URL, or `none`; and the hosts to reach without it, as in `NO_PROXY`.
+    pub upstream_proxy: Option<String>,
+    pub no_proxy: Option<String>,
     /// Where the dashboard may make changes, besides its own loopback origin.
     pub admin_origin: Option<hyper::Uri>,
     /// OpenClaw's settings, whose gateway token may view the dashboard.
@@ -34,8 +37,18 @@ pub struct LogSettings {
     pub events_per_second: u32,
 }
 
-const KEYS: &[&str] =
-    &["listen", "proxy", "stand_ins", "log", "webhook", "max_connections", "admin_origin", "openclaw_config"];
+const KEYS: &[&str] = &[
+    "listen",
+    "proxy",
+    "stand_ins",
+    "log",
+    "webhook",
+    "max_connections",
+    "admin_origin",
+    "openclaw_config",
+    "upstream_proxy",
+    "no_proxy",
+];
 
 impl Default for Settings {
     fn default() -> Self {
@@ -47,6 +60,8 @@ impl Default for Settings {
             webhook: None,
             max_connections: 16384,
             admin_origin: None,
+            upstream_proxy: None,
+            no_proxy: None,
             openclaw_config: None,
         }
     }
@@ -107,6 +122,13 @@ impl Settings {
         let (webhook, admin_origin) = (url("webhook"), url("admin_origin"));
         let openclaw_config =
             fields.get("openclaw_config").and_then(|node| reader.value(node, "path", "/srv/openclaw.json"));
+        let upstream_proxy = fields
+            .get("upstream_proxy")
+            .and_then(|node| reader.text(node, "`upstream_proxy`"))
+            .map(|url| url.trim().into());
+        let exceptions: Vec<_> =
+            fields.list("no_proxy").iter().filter_map(|node| reader.text(node, "`no_proxy`")).collect();
+        let no_proxy = fields.has("no_proxy").then(|| exceptions.join(","));
         Self {
             listen,
             proxy,
@@ -116,6 +138,8 @@ impl Settings {
             max_connections,
             admin_origin,
             openclaw_config,
+            upstream_proxy,
+            no_proxy,
         }
     }
 }

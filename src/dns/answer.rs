@@ -29,8 +29,6 @@ pub struct Resolver<'a> {
     pub upstream: &'a Upstream,
     /// The search domains that the sandbox's programs may append.
     pub search: &'a [Name],
-    /// The gateway dials through another proxy, which may know names that the host does not.
-    pub proxied: bool,
 }
 
 /// A lookup that the policy does not allow. In audit mode it was answered all the same.
@@ -131,7 +129,9 @@ impl Resolver<'_> {
         let is_local = |data: &RData| {
             data.ip_addr().map(|a| a.to_canonical()).is_some_and(|a| a.is_loopback() || a.is_unspecified())
         };
-        if answer.records.iter().any(is_local) || (self.proxied && answer.code != ResponseCode::NoError) {
+        if answer.records.iter().any(is_local)
+            || (self.upstream.proxied && answer.code != ResponseCode::NoError)
+        {
             return self.stand_in(name, kind);
         }
         let mut book = self.book.lock();

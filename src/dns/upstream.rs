@@ -29,6 +29,8 @@ const CACHED: usize = 4096;
 const SECOND: Duration = Duration::from_secs(1);
 
 pub struct Upstream {
+    /// The gateway dials through another proxy, so the host may well be unable to resolve outside names.
+    pub proxied: bool,
     system: Mutex<System>,
     cache: Mutex<LruCache<(Name, RecordType), Arc<Answer>>>,
     /// When a lookup last failed and why, unless one has worked since.
@@ -51,13 +53,16 @@ struct System {
     checked: Option<Instant>,
 }
 
-impl Default for Upstream {
-    fn default() -> Self {
-        Self { system: Mutex::default(), cache: Mutex::new(LruCache::unbounded()), fault: Mutex::default() }
-    }
-}
-
 impl Upstream {
+    pub fn new(proxied: bool) -> Self {
+        Self {
+            proxied,
+            system: Mutex::default(),
+            cache: Mutex::new(LruCache::unbounded()),
+            fault: Mutex::default(),
+        }
+    }
+
     /// The query that leaves is built here from the name and the type, so nothing else of the client's does.
     pub async fn lookup(&self, name: &Name, kind: RecordType) -> Arc<Answer> {
         match self.cached(name, kind).filter(|answer| answer.expires > Instant::now()) {
@@ -113,6 +118,7 @@ impl Upstream {
                     expires: lookup.valid_until().clamp(now + SECOND, now + 3600 * SECOND),
                 }
             }
+            Err(error) if self.proxied && !error.is_no_records_found() => empty(ResponseCode::ServFail, 60),
             Err(error) if error.is_nx_domain() => empty(ResponseCode::NXDomain, 1),
             Err(error) if error.is_no_records_found() => empty(ResponseCode::NoError, 30),
             Err(error) => {
@@ -155,6 +161,9 @@ impl Upstream {
         let (config, mut options) = read_system_conf().unwrap_or_else(|_| local());
         // Fail before the client gives up, so that it hears SERVFAIL.
         (options.cache_size, options.timeout, options.attempts) = (0, options.timeout.min(2 * SECOND), 1);
+        if self.proxied {
+            (options.timeout, options.attempts) = (SECOND, 0);
+        }
         let resolver = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
             .with_options(options)
             .build()?;

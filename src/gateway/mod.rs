@@ -61,7 +61,7 @@ pub fn serve(home: Home, source: Folder, options: Options) -> Result<std::conver
     privilege::drop_all(None).context("dropping capabilities")?;
 
     let audit = Audit::start(&home.logs(), settings.log).context("opening the log")?;
-    let services = Arc::new(Services::new(home.clone(), settings, audit, os::raise_file_limit()));
+    let services = Arc::new(Services::new(home.clone(), settings, audit, os::raise_file_limit())?);
     let (address, proxy_address) =
         (dashboard.local_addr()?, proxy.as_ref().map(TcpListener::local_addr).transpose()?);
     services

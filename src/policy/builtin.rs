@@ -23,6 +23,7 @@ builtins! {
     PROTOCOL "guard.protocol" "port 443 takes TLS with a server name, and port 80 HTTP, unless the rule says `protocol: tcp`"
     MALFORMED "guard.malformed" "the TLS hello or the HTTP request is malformed, ambiguous or unfinished"
     NOT_HTTP "guard.not-http" "requests to this host are inspected, and this traffic can't be read as HTTP"
+    UNTRUSTED "guard.untrusted" "this host is inspected, and the client would not shake hands: it may not trust the sandbox's certificate authority"
     NOT_TCP "guard.not-tcp" "only TCP and DNS leave a sandbox"
     CONNECTIONS "limit.connections" "the sandbox has as many connections open as it may"
     GONE "sandbox.removed" "no policy file defines this run's sandbox any more"

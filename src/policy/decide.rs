@@ -75,7 +75,8 @@ impl Network {
         let certain = |rule: &Rule| query.request.is_some() || !rule.filters_requests();
         rules.sort_by_key(|rule| (precedence(rule), !certain(rule)));
         let filtered = rules.first().is_some_and(|rule| !certain(rule));
-        let inspect = filtered || rules.iter().any(|rule| rule.inspect);
+        let keyed = self.keyed.iter().any(|(host, port)| *port == query.port && host.matches(query.host));
+        let inspect = filtered || keyed || rules.iter().any(|rule| rule.inspect);
         let Some(winner) = rules.iter().find(|rule| certain(rule) || rule.action != Action::Deny) else {
             return Decision { inspect, filtered, ..self.fall_back(query) };
         };

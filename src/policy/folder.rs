@@ -14,7 +14,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{HostPattern, PolicySet, parse};
-use crate::{net::PortSet, yaml::Problems};
+use crate::yaml::Problems;
 
 pub const MAIN: &str = "main.yaml";
 const MAX_FILE: u64 = 32 << 20;
@@ -109,10 +109,6 @@ impl Folder {
         names.sort();
         names.dedup();
         names
-    }
-
-    pub(super) fn provider_hosts(&self, name: &str) -> Option<impl Iterator<Item = (HostPattern, PortSet)>> {
-        Some(self.providers.get(name)?.iter().map(|(host, port)| (host.clone(), PortSet::single(*port))))
     }
 
     pub(super) fn read(&self, name: &str) -> Result<String, Unreadable> {

@@ -49,6 +49,9 @@ pub struct Network {
     pub rules: Vec<Arc<Rule>>,
     #[serde(skip)]
     pub(super) index: Index,
+    /// The providers' hosts, which are always inspected.
+    #[serde(skip)]
+    pub(super) keyed: Vec<(HostPattern, u16)>,
     /// Whether a decision needs to know the program.
     #[serde(skip)]
     pub names_programs: bool,
@@ -150,7 +153,8 @@ impl Network {
     pub(super) fn compile(&mut self) {
         self.index = Index::new(&self.rules);
         self.names_programs = self.rules.iter().any(|rule| rule.process.is_some());
-        self.inspects = self.rules.iter().any(|rule| rule.inspect || rule.filters_requests());
+        self.inspects =
+            !self.keyed.is_empty() || self.rules.iter().any(|rule| rule.inspect || rule.filters_requests());
     }
 }
 

@@ -94,7 +94,7 @@ impl Connection {
             run: self.session.info.id.clone(),
             target: grant.intent.target.clone(),
             protocol: grant.intent.protocol,
-            address: grant.address.get().copied(),
+            address: grant.address.get().copied().flatten(),
             trigger: self.process.trigger.clone(),
             pid: self.process.pid,
             sent: self.traffic.sent.load(Relaxed),

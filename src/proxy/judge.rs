@@ -59,8 +59,7 @@ impl Connection {
         if decision.outcome == Outcome::Deny {
             return Err(self.refuse(&intent, decision.reason));
         }
-        let mut addresses =
-            if wrapper { Err("its requests are inspected".into()) } else { self.resolve(&intent).await };
+        let mut addresses = if wrapper { Ok(Vec::new()) } else { self.resolve(&intent).await };
         if let Ok(addresses) = &mut addresses {
             let mut reason = None;
             addresses.retain(|address| {
@@ -93,12 +92,12 @@ impl Connection {
         true
     }
 
-    fn now_denies(&self, policy: &Policy, intent: &Intent, address: IpAddr) -> Option<Reason> {
+    fn now_denies(&self, policy: &Policy, intent: &Intent, address: Option<IpAddr>) -> Option<Reason> {
         let decision = self.decide(policy, intent);
         match decision.outcome {
             Outcome::Deny => Some(decision.reason),
             _ if decision.filtered => Some(Reason::Builtin(Builtin::NOT_HTTP)),
-            _ => self.refuses(policy, intent, &decision, address),
+            _ => self.refuses(policy, intent, &decision, address?),
         }
     }
 

@@ -108,7 +108,6 @@ impl Session {
             book: &self.book,
             upstream: &self.services.upstream,
             search: &self.info.search,
-            proxied: false,
         };
         let refused = |refused| {
             let process = asker();

@@ -19,6 +19,7 @@ mod services;
 mod session;
 mod sniff;
 mod unfollowed;
+mod via;
 mod webhook;
 mod wire;
 

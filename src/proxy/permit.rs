@@ -8,7 +8,7 @@ use std::{
 
 use tokio::net::TcpStream;
 
-use super::{connection::Connection, dial, judge::Intent, report::Subject};
+use super::{Services, connection::Connection, judge::Intent, report::Subject, via::Via};
 use crate::{
     audit::Protocol,
     policy::{Decision, Policy},
@@ -17,7 +17,8 @@ use crate::{
 /// The part of a permit that a reload judges again.
 pub struct Grant {
     pub intent: Intent,
-    pub address: OnceLock<IpAddr>,
+    /// Set once it is dialled. There is none through an upstream proxy.
+    pub address: OnceLock<Option<IpAddr>>,
 }
 
 /// Leave to reach a target. It is logged once: by `log`, or on drop if anything was dialled.
@@ -65,21 +66,27 @@ impl Permit {
         if self.state == State::Unused {
             self.state = State::Dialled;
         }
-        let dialled = match &self.addresses {
-            Ok(addresses) => dial::first(addresses, self.grant.intent.target.port).await,
-            Err(why) => Err(io::Error::other(why.clone())),
+        let dialled = match self.decision.inspect && self.grant.intent.request.is_none() {
+            true => Err(io::Error::other("its requests are inspected")),
+            false => self.connection.session.services.reach(&self.grant.intent.target, &self.addresses).await,
         };
         let checked = dialled.and_then(|(stream, address)| self.settle(address).map(|()| stream));
         checked.inspect_err(|error| self.fail(error))
     }
 
+    /// The upstream proxy that it goes through, if any.
+    pub fn via<'a>(&self, services: &'a Services) -> Option<&'a Via> {
+        services.via(&self.grant.intent.target, self.addresses.as_deref().ok())
+    }
+
     /// Whether a connection that is already open to `address` may be used.
-    pub fn covers(&self, address: IpAddr) -> bool {
-        self.addresses.as_ref().is_ok_and(|addresses| addresses.contains(&address))
+    pub fn covers(&self, address: Option<IpAddr>) -> bool {
+        address
+            .is_none_or(|address| self.addresses.as_ref().is_ok_and(|addresses| addresses.contains(&address)))
     }
 
     /// Fixes the address in use, and judges it again if a reload has come since `admit`.
-    pub fn settle(&mut self, address: IpAddr) -> io::Result<()> {
+    pub fn settle(&mut self, address: Option<IpAddr>) -> io::Result<()> {
         let _ = self.grant.address.set(address);
         let policy = self.connection.session.policy();
         if !std::ptr::eq(Arc::as_ptr(&policy), self.judged_by.as_ptr())
@@ -107,7 +114,7 @@ impl Permit {
     fn record(&mut self, error: String) {
         if std::mem::replace(&mut self.state, State::Logged) != State::Logged {
             let subject = Subject {
-                address: self.grant.address.get().copied(),
+                address: self.grant.address.get().copied().flatten(),
                 traffic: Some(&self.connection.traffic),
                 error,
                 protocol: self.protocol,

@@ -77,6 +77,11 @@ pub async fn carry(mut client: Wire, destination: Destination) -> io::Result<()>
         Err(refusal) => Err(refusal),
     };
     match permit {
+        Ok(permit) if permit.decision.inspect => {
+            let destination = Destination { target: permit.grant.intent.target.clone(), dialled: None };
+            drop(permit);
+            Box::pin(http::serve_inspected(client, destination)).await
+        }
         Ok(permit) => pass_through(client, permit).await,
         Err(refusal) => Box::pin(explain(&mut client, Some(opening), &refusal)).await,
     }

@@ -12,11 +12,13 @@ use std::{
 
 use parking_lot::Mutex;
 
+use super::via::Via;
 use crate::{
     approvals::Approvals,
     audit::Audit,
     config::{Home, Settings},
     dns::Upstream,
+    providers::{Authority, Keys},
 };
 
 pub struct Services {
@@ -25,6 +27,9 @@ pub struct Services {
     pub audit: Arc<Audit>,
     pub upstream: Upstream,
     pub approvals: Approvals,
+    pub keys: Keys,
+    pub(super) via: Option<Via>,
+    authorities: Mutex<HashMap<Arc<str>, Arc<Authority>>>,
     /// The dashboard's and the explicit proxy's.
     pub own_ports: OnceLock<Vec<u16>>,
     /// How many connections the limit on open files leaves room for.
@@ -37,14 +42,18 @@ pub struct Services {
 }
 
 impl Services {
-    pub fn new(home: Home, settings: Settings, audit: Arc<Audit>, file_limit: u64) -> Self {
+    pub fn new(home: Home, settings: Settings, audit: Arc<Audit>, file_limit: u64) -> anyhow::Result<Self> {
+        let via = Via::configured(&settings)?;
         let approvals = Approvals::new(*audit.newest.borrow());
         let spare = (file_limit / 16).clamp(48, 4096);
-        Self {
+        Ok(Self {
+            keys: Keys::new(home.clone()),
             home,
             settings,
             audit,
-            upstream: Upstream::default(),
+            upstream: Upstream::new(via.is_some()),
+            via,
+            authorities: Mutex::default(),
             approvals,
             own_ports: OnceLock::new(),
             capacity: (file_limit.saturating_sub(spare) / 2) as usize,
@@ -52,7 +61,7 @@ impl Services {
             last_connection: AtomicUsize::new(0),
             own_addresses: Mutex::default(),
             faults: Mutex::default(),
-        }
+        })
     }
 
     /// Counts a connection in. A sandbox may take nine tenths of the room that the others leave.
@@ -96,6 +105,14 @@ impl Services {
         address.is_loopback()
             || address.is_unspecified()
             || cached.as_ref().is_none_or(|(_, own)| own.contains(&address))
+    }
+
+    pub(super) fn authority(&self, sandbox: &Arc<str>) -> anyhow::Result<Arc<Authority>> {
+        let mut authorities = self.authorities.lock();
+        if !authorities.contains_key(sandbox) {
+            authorities.insert(sandbox.clone(), Arc::new(Authority::open(&self.home, sandbox)?));
+        }
+        Ok(authorities[sandbox].clone())
     }
 
     pub fn note_fault(&self, part: &'static str, why: String) {

@@ -13,11 +13,8 @@ use tokio::{
     sync::Semaphore,
 };
 
-use super::{Services, dial, outbound};
-use crate::{
-    approvals::Question,
-    net::{Host, Target},
-};
+use super::{Services, outbound};
+use crate::{approvals::Question, net::Target};
 
 /// A message holds its place for this long, so that a flood of questions is no flood of messages.
 const PERIOD: Duration = Duration::from_secs(10);
@@ -63,11 +60,7 @@ async fn post(services: &Services, url: &Uri, body: String) -> Result<()> {
     let authority =
         url.authority().context("its URL has no host")?.as_str().rsplit('@').next().unwrap_or_default();
     let target = Target::parse(authority, if secure { 443 } else { 80 })?;
-    let addresses = match &target.host {
-        Host::Addr(address) => vec![*address],
-        Host::Name(name) => services.upstream.addresses(name).await.map_err(anyhow::Error::msg)?,
-    };
-    let (stream, _) = dial::first(&addresses, target.port).await?;
+    let (stream, _) = services.reach(&target, &services.addresses(&target.host).await).await?;
     let request = Request::post(url.path_and_query().map_or("/", |path| path.as_str()))
         .header(header::HOST, authority)
         .header(header::CONTENT_TYPE, "application/json")

@@ -18,7 +18,7 @@ pub use reload::{InForce, Reloaded, last_good};
 pub use status::{Health, RunStatus, SandboxStatus, Status};
 use tokio::runtime::{Builder, Handle};
 
-use crate::{policy::Folder, proxy::Services};
+use crate::{policy::Folder, providers::Registry, proxy::Services};
 
 pub struct Runtime {
     pub services: Arc<Services>,
@@ -58,7 +58,7 @@ impl Runtime {
 
     /// The policy folder as it is on disk now.
     pub fn folder(&self) -> Result<Folder> {
-        Ok(self.source.clone())
+        Registry::inform(&self.services.home, self.source.clone())
     }
 }
 

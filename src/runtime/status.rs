@@ -104,6 +104,7 @@ impl Runtime {
             ("resolver", services.upstream.fault()),
             ("connections", services.fault("connections")),
             ("ebpf", services.fault("ebpf")),
+            ("keys", services.fault("keys")),
             ("webhook", services.fault("webhook")),
         ];
         parts.map(|(part, fault)| (part.to_owned(), fault)).into()

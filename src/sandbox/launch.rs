@@ -75,6 +75,7 @@ pub fn run(
     let surroundings = Surroundings::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
     let mut view = View::new(policy, &surroundings, &options.binds)?;
     let mut variables = environment::passed(policy, &view.home, &options.account.name);
+    super::credentials::provide(home, policy, &mut view, &mut variables)?;
     variables.extend(options.variables);
     let search_path =
         variables.get(&OsString::from("PATH")).cloned().unwrap_or(environment::DEFAULT_PATH.into());

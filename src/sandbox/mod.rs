@@ -5,6 +5,7 @@
 //! - process 1 of the run (`inside`), which gives up all privileges and then starts commands.
 
 mod command;
+mod credentials;
 mod door;
 mod environment;
 mod inside;

@@ -2,15 +2,17 @@
 
 use anyhow::{Context, Result};
 
-use crate::{config::Home, control::Client, os::text::random_hex};
+use crate::{config::Home, control::Client, os::text::random_hex, providers::Registry};
 
 /// Its gateway stops and removes it when the run has gone, even if the run was killed.
 pub struct Throwaway(pub Home);
 
 impl Throwaway {
-    pub fn new() -> Result<Self> {
+    /// It shares the providers of the user's `own` home.
+    pub fn new(own: &Home) -> Result<Self> {
         let home = Home { root: std::env::temp_dir().join(format!("openshell-{}", random_hex(12))) };
         home.create().context("making a home for the run")?;
+        std::os::unix::fs::symlink(Registry::path(own), Registry::path(&home))?;
         Ok(Self(home))
     }
 }

@@ -15,6 +15,7 @@ mod guide;
 mod identity;
 mod import;
 mod isolation;
+mod keys;
 mod logs;
 mod lookups;
 mod names;

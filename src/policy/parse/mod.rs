@@ -109,7 +109,9 @@ impl Loader<'_> {
         }
         let listed: std::collections::HashSet<_> =
             set.sandboxes.values().flat_map(|p| &p.network.includes).map(|n| &**n).collect();
-        for name in loose.iter().filter(|name| !listed.contains(name.as_str())) {
+        // A file that did not parse may list any of them.
+        let sure = self.reader.problems.first_error().is_none();
+        for name in loose.iter().filter(|name| sure && !listed.contains(name.as_str())) {
             let source = Source { file: name.as_str().into(), line: 0 };
             let fix = format!("to use it, list `{name}` under network.include");
             self.reader.problems.push(Problem::new(

@@ -4,6 +4,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use super::{Loader, keys, rule};
 use crate::{
+    net::PortSet,
     os::paths::tidy,
     policy::{Action, Listed, Network, Rule},
     yaml::{Fields, Node, Problem, Severity, Value, nearest},
@@ -88,7 +89,7 @@ impl Loader<'_> {
     }
 
     fn provider(&mut self, provider: &Listed, network: &mut Network) {
-        let Some(hosts) = self.folder.provider_hosts(&provider.name) else {
+        let Some(hosts) = self.folder.providers.get(&provider.name) else {
             let fix = match nearest(&provider.name, self.folder.providers.keys().map(String::as_str)) {
                 Some(name) => format!("did you mean `{name}`?"),
                 None => "define it with `openshell provider add`".into(),
@@ -101,8 +102,18 @@ impl Loader<'_> {
                 fix,
             ));
         };
-        for (host, ports) in hosts {
-            let rule = Rule::new(Action::Allow, host, ports, provider.source.clone());
+        network.keyed.extend_from_slice(hosts);
+        for (host, port) in hosts {
+            // The policy's own rule for the host may have methods, paths or a process, which this must not undo.
+            if network
+                .rules
+                .iter()
+                .any(|rule| rule.action != Action::Deny && rule.host == *host && rule.ports.contains(*port))
+            {
+                continue;
+            }
+            let rule =
+                Rule::new(Action::Allow, host.clone(), PortSet::single(*port), provider.source.clone());
             network.rules.push(Arc::new(Rule {
                 inspect: true,
                 provider: Some(provider.name.clone()),

@@ -1,9 +1,15 @@
 //! Serves HTTP, judging each request by the host that it names.
 
 mod forward;
+mod framing;
 mod request;
+mod servers;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http_body_util::{Either, Full};
@@ -19,6 +25,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use tokio_rustls::TlsAcceptor;
+
 use super::{
     connection::Connection,
     destination::Destination,
@@ -27,7 +35,11 @@ use super::{
     route::{self, Early},
     wire::Wire,
 };
-use crate::net::Target;
+use crate::{
+    audit::Protocol,
+    net::Target,
+    policy::{Builtin, Reason},
+};
 
 type Reply = Response<Either<forward::Body, Full<Bytes>>>;
 
@@ -36,13 +48,17 @@ struct Exchange {
     connection: Arc<Connection>,
     door: Door,
     early: Mutex<Option<Early>>,
-    servers: Mutex<Vec<forward::Server>>,
+    servers: Mutex<Vec<servers::Server>>,
     sequel: Mutex<Option<(OnUpgrade, Sequel)>>,
+    /// The last thing read was a request with two framings.
+    ambiguous: AtomicBool,
 }
 
 /// How the client came in.
 enum Door {
     Stream(Destination),
+    /// Inside TLS that we have ended.
+    Inspected(Destination),
     /// The proxy port, with the token that it wants.
     Explicit(Option<Arc<str>>),
 }
@@ -60,6 +76,26 @@ pub async fn serve_plain(
     early: Option<Early>,
 ) -> io::Result<()> {
     Exchange::new(client.connection.clone(), Door::Stream(destination), early).serve(client, h2).await
+}
+
+/// Ends the client's TLS as the host that its hello named. Nothing is dialled until a request is allowed.
+pub async fn serve_inspected(client: Wire, destination: Destination) -> io::Result<()> {
+    let (connection, session) = (client.connection.clone(), client.connection.session.clone());
+    let config = session
+        .services
+        .authority(&session.info.sandbox)
+        .and_then(|authority| authority.config(&destination.target.host));
+    let config = config.map_err(io::Error::other).inspect_err(|error| {
+        session.services.note_fault("keys", format!("can't make a certificate: {error}"))
+    })?;
+    let accepted =
+        tokio::time::timeout(Duration::from_secs(30), TlsAcceptor::from(config).accept(client)).await;
+    let Ok(Ok(client)) = accepted else {
+        connection.refuse(&destination.intent(Protocol::Tls), Reason::Builtin(Builtin::UNTRUSTED));
+        return Ok(());
+    };
+    let h2 = client.get_ref().1.alpn_protocol() == Some(b"h2");
+    Exchange::new(connection, Door::Inspected(destination), None).serve(client, h2).await
 }
 
 pub async fn serve_explicit(client: Wire, token: Option<Arc<str>>) -> io::Result<()> {
@@ -81,6 +117,7 @@ impl Exchange {
             early: Mutex::new(early),
             servers: Mutex::default(),
             sequel: Mutex::default(),
+            ambiguous: AtomicBool::new(false),
         })
     }
 
@@ -95,6 +132,7 @@ impl Exchange {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             builder
                 .auto_date_header(false)
+                .max_concurrent_streams(100)
                 .max_header_list_size(128 << 10)
                 .serve_connection(TokioIo::new(client), service)
                 .await
@@ -107,7 +145,7 @@ impl Exchange {
                 .timer(TokioTimer::new());
             builder
                 .header_read_timeout(Duration::from_secs(300))
-                .serve_connection(TokioIo::new(client), service)
+                .serve_connection(TokioIo::new(framing::Watched(client, self.clone())), service)
                 .with_upgrades()
                 .await
         };
@@ -123,8 +161,10 @@ impl Exchange {
         match sequel {
             Sequel::Upgraded(server, permit) => forward::relay_upgraded(client, server, permit).await,
             Sequel::Tunnel(target) => {
-                let parts = client.downcast::<TokioIo<Wire>>().map_err(|_| io::ErrorKind::Unsupported)?;
-                let mut client = parts.io.into_inner();
+                let parts = client
+                    .downcast::<TokioIo<framing::Watched<Wire>>>()
+                    .map_err(|_| io::ErrorKind::Unsupported)?;
+                let mut client = parts.io.into_inner().0;
                 client.unread = [parts.read_buf, std::mem::take(&mut client.unread)].concat().into();
                 tunnel(client, target).await
             }

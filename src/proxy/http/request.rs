@@ -1,5 +1,7 @@
 //! Finds the one host that a request is for, or refuses it as ambiguous.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{HeaderMap, Method, Request, Version, header};
 use subtle::ConstantTimeEq;
@@ -18,10 +20,14 @@ use crate::{
 impl Exchange {
     pub(super) fn intent<B>(&self, request: &Request<B>) -> Result<Intent, Refusal> {
         let destination = match &self.door {
-            Door::Stream(destination) => Some(destination),
+            Door::Stream(destination) | Door::Inspected(destination) => Some(destination),
             Door::Explicit(_) => None,
         };
         let (uri, connect) = (request.uri(), request.method() == Method::CONNECT);
+        let (scheme, usual_port, protocol) = match self.door {
+            Door::Inspected(_) => ("https", 443, Protocol::Https),
+            _ => ("http", 80, Protocol::Http),
+        };
         let port = destination.map_or(80, |destination| destination.target.port);
         let bad = |text: &str, builtin| {
             // Whatever stands before an `@` may be a password.
@@ -43,7 +49,7 @@ impl Exchange {
         let to_proxy = uri.authority().is_some() && request.version() != Version::HTTP_2;
         let named = uri
             .authority()
-            .map(|authority| parse(authority.as_str(), if connect { 443 } else { 80 }))
+            .map(|authority| parse(authority.as_str(), if connect { 443 } else { usual_port }))
             .transpose()?;
         let target = match (named, &host, destination) {
             (Some(target), ..) if to_proxy => target,
@@ -56,7 +62,7 @@ impl Exchange {
         };
         let intent = Intent {
             target,
-            protocol: if connect { Protocol::Connect } else { Protocol::Http },
+            protocol: if connect { Protocol::Connect } else { protocol },
             request: (!connect).then(|| (request.method().to_string(), RequestPath::new(uri.path()))),
             dialled: destination.and_then(|destination| destination.dialled),
         };
@@ -67,10 +73,10 @@ impl Exchange {
         {
             Builtin::MISMATCH
         } else if (connect && !to_proxy)
-            || (to_proxy && !connect && uri.scheme_str() != Some("http"))
+            || (!connect && !uri.path().starts_with('/') && uri.path() != "*")
+            || (to_proxy && !connect && uri.scheme_str() != Some(scheme))
             || headers.get_all(header::TRANSFER_ENCODING).iter().any(|value| {
-                !value.as_bytes().eq_ignore_ascii_case(b"chunked")
-                    || headers.contains_key(header::CONTENT_LENGTH)
+                !value.as_bytes().eq_ignore_ascii_case(b"chunked") || self.ambiguous.load(Relaxed)
             })
         {
             Builtin::MALFORMED
@@ -82,7 +88,7 @@ impl Exchange {
 
     /// Logs a request that hyper would not parse, and has answered itself.
     pub(super) fn refuse_unread(&self) {
-        if let Door::Stream(destination) = &self.door {
+        if let Door::Stream(destination) | Door::Inspected(destination) = &self.door {
             self.connection.refuse(&destination.intent(Protocol::Http), Reason::Builtin(Builtin::MALFORMED));
         }
     }

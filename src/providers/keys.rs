@@ -1,0 +1,143 @@
+//! The gateway's access to the keys. A change to the registry applies to the next request.
+
+use std::{
+    collections::HashMap,
+    os::unix::fs::MetadataExt,
+    process::Stdio,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use hyper::Request;
+use parking_lot::Mutex;
+use tokio::io::AsyncReadExt;
+
+use super::{Profile, Registry, Secret, Supply, Swap};
+use crate::{config::Home, net::Target, policy::Policy};
+
+/// How long a command's answer is used, and how long its failure is.
+const REMEMBER: [Duration; 2] = [Duration::from_secs(300), Duration::from_secs(5)];
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Keys {
+    home: Home,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The registry's inode and time of change.
+    stamp: Option<(u64, i64, i64)>,
+    /// By sandbox and provider.
+    keys: HashMap<(Arc<str>, String), Option<Arc<Key>>>,
+}
+
+struct Key {
+    profile: Profile,
+    placeholder: String,
+    supply: Option<Supply>,
+    /// Locked while the command runs, so that many requests start it once.
+    fetched: tokio::sync::Mutex<Option<(Instant, Result<Secret, String>)>>,
+}
+
+impl Keys {
+    pub fn new(home: Home) -> Self {
+        Self { home, known: Mutex::default() }
+    }
+
+    /// Puts the real keys in place of the sandbox's placeholders, in a request that will go to `target`
+    /// over verified TLS. Returns the swaps that were made.
+    pub async fn insert<B>(
+        &self,
+        policy: &Policy,
+        target: &Target,
+        request: &mut Request<B>,
+    ) -> Result<Vec<Swap>> {
+        let mut swaps = Vec::new();
+        for name in policy.providers.iter().map(|provider| &provider.name) {
+            let key = self.key(&policy.name, name)?.filter(|key| key.profile.serves(target));
+            if let Some(key) =
+                key.filter(|key| Swap::is_wanted(request, &key.profile.places, &key.placeholder))
+            {
+                let secret =
+                    key.secret().await.with_context(|| format!("the key of {name} is not to be had"))?;
+                let swap = Swap { placeholder: key.placeholder.clone(), secret };
+                swap.apply(request, &key.profile.places)
+                    .ok()
+                    .with_context(|| format!("the key of {name} does not fit its place"))?;
+                swaps.push(swap);
+            }
+        }
+        Ok(swaps)
+    }
+
+    fn key(&self, sandbox: &Arc<str>, name: &str) -> Result<Option<Arc<Key>>> {
+        let stamp = std::fs::metadata(Registry::path(&self.home))
+            .ok()
+            .map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+        let (mut known, id) = (self.known.lock(), (sandbox.clone(), name.to_owned()));
+        if known.stamp != stamp {
+            *known = Known { stamp, keys: HashMap::new() };
+        }
+        if let Some(key) = known.keys.get(&id) {
+            return Ok(key.clone());
+        }
+        let registry = Registry::load(&self.home)?;
+        let key = registry.profile(name).map(|profile| {
+            let placeholder = Registry::placeholder(&self.home, sandbox, name, &profile)?;
+            anyhow::Ok(Arc::new(Key {
+                profile,
+                placeholder,
+                supply: registry.supply(name).cloned(),
+                fetched: tokio::sync::Mutex::default(),
+            }))
+        });
+        Ok(known.keys.entry(id).or_insert(key.transpose()?).clone())
+    }
+}
+
+impl Key {
+    async fn secret(&self) -> Result<Secret> {
+        match self.supply.as_ref().context("it was removed; `openshell provider add` puts it back")? {
+            Supply::Stored(secret) => Ok(secret.clone()),
+            Supply::Env(name) => Secret::new(
+                &std::env::var(name)
+                    .ok()
+                    .with_context(|| format!("the gateway was started without {name}"))?,
+            ),
+            Supply::Command(command) => {
+                let mut fetched = self.fetched.lock().await;
+                let result = match fetched
+                    .take()
+                    .filter(|(at, result)| at.elapsed() < REMEMBER[usize::from(result.is_err())])
+                {
+                    Some(fresh) => fresh,
+                    None => {
+                        let result = tokio::time::timeout(PATIENCE, ask(command))
+                            .await
+                            .context("its command took too long");
+                        (Instant::now(), result.flatten().map_err(|error| format!("{error:#}")))
+                    }
+                };
+                fetched.insert(result).1.clone().map_err(anyhow::Error::msg)
+            }
+        }
+    }
+}
+
+/// The first line that a command prints, as `pass` has it. What else it says could hold the key, and is dropped.
+async fn ask(command: &str) -> Result<Secret> {
+    let mut shell = tokio::process::Command::new("/bin/sh");
+    shell
+        .args(["-c", command])
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .kill_on_drop(true);
+    let (mut child, mut output) = (shell.spawn()?, String::new());
+    child.stdout.take().context("no pipe")?.take(1 << 16).read_to_string(&mut output).await?;
+    let status = child.wait().await?;
+    ensure!(status.success(), "its command failed ({status})");
+    Secret::new(output.lines().next().unwrap_or_default())
+}

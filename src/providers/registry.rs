@@ -1,0 +1,190 @@
+//! `state/providers.json`, which only its owner can read.
+
+use std::{collections::BTreeMap, fmt, fs, io, path::PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use ring::hmac;
+use serde::{Deserialize, Serialize};
+
+use super::Profile;
+use crate::{
+    config::Home,
+    os::paths::write_whole,
+    policy::{Breadth, Folder},
+};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Registry {
+    version: u32,
+    providers: BTreeMap<String, Entry>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Entry {
+    /// Left out for a built-in provider, which then follows later versions of its profile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<Profile>,
+    supply: Supply,
+}
+
+/// Where the gateway gets the key.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Supply {
+    Stored(Secret),
+    Env(String),
+    Command(String),
+}
+
+/// It has no `Display`, and its `Debug` shows nothing.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Secret(pub(super) String);
+
+impl Registry {
+    pub fn path(home: &Home) -> PathBuf {
+        home.state("providers.json")
+    }
+
+    pub fn load(home: &Home) -> Result<Self> {
+        let path = Self::path(home);
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Ok(Self { version: VERSION, providers: BTreeMap::new() });
+            }
+            bytes => bytes.with_context(|| format!("reading {}", path.display()))?,
+        };
+        // The parser's own message may quote a key.
+        match serde_json::from_slice::<Self>(&bytes) {
+            Ok(registry) if registry.version == VERSION => Ok(registry),
+            Ok(_) => bail!("{} was written by a newer OpenShell", path.display()),
+            Err(error) => bail!(
+                "{} is damaged at line {}; mend it, or remove it and add the keys again",
+                path.display(),
+                error.line()
+            ),
+        }
+    }
+
+    /// Tells a policy folder which providers there are.
+    pub fn inform(home: &Home, folder: Folder) -> Result<Folder> {
+        let registry = Self::load(home)?;
+        let names = Profile::BUILT_IN.into_iter().chain(registry.providers.keys().map(String::as_str));
+        Ok(Folder {
+            providers: names.filter_map(|name| Some((name.into(), registry.profile(name)?.hosts))).collect(),
+            ..folder
+        })
+    }
+
+    pub fn profile(&self, name: &str) -> Option<Profile> {
+        self.providers.get(name).and_then(|entry| entry.profile.clone()).or_else(|| Profile::built_in(name))
+    }
+
+    pub fn supply(&self, name: &str) -> Option<&Supply> {
+        self.providers.get(name).map(|entry| &entry.supply)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.providers.keys().map(String::as_str)
+    }
+
+    /// Fails unless a profile is complete, and its key would go only to hosts with one owner.
+    pub fn check(name: &str, profile: &Profile) -> Result<()> {
+        crate::policy::sandbox_name(name).map_err(|why| anyhow::anyhow!("bad provider name: {why}"))?;
+        let built_in = Profile::BUILT_IN.join(", ");
+        ensure!(
+            !profile.variables.is_empty() && !profile.hosts.is_empty(),
+            "{name} needs --env and --host, since it is not one of {built_in}"
+        );
+        for variable in &profile.variables {
+            ensure!(
+                !variable.is_empty() && variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
+                "--env takes a variable's name"
+            );
+        }
+        for (host, port) in &profile.hosts {
+            ensure!(
+                host.breadth() == Breadth::OneOwner,
+                "anyone can get a name under {host}, and would be sent the key"
+            );
+            ensure!(*port != 80, "a key is sent only over TLS, so not to port 80");
+        }
+        Ok(())
+    }
+
+    pub fn add(home: &Home, name: &str, profile: Profile, supply: Supply) -> Result<()> {
+        let profile = Some(profile).filter(|profile| Profile::built_in(name).as_ref() != Some(profile));
+        Self::update(home, |providers| {
+            providers.insert(name.into(), Entry { profile, supply });
+            Ok(())
+        })
+    }
+
+    pub fn remove(home: &Home, name: &str) -> Result<()> {
+        Self::update(home, |providers| {
+            providers.remove(name).map(drop).with_context(|| format!("there is no provider {name:?}"))
+        })
+    }
+
+    /// The same for as long as the home lasts, and different in each sandbox.
+    pub fn placeholder(home: &Home, sandbox: &str, name: &str, profile: &Profile) -> Result<String> {
+        let key = hmac::Key::new(hmac::HMAC_SHA512, home.token("placeholder-token")?.as_bytes());
+        let tag = hmac::sign(&key, format!("{sandbox}/{name}").as_bytes());
+        let digits = tag
+            .as_ref()
+            .iter()
+            .flat_map(|byte| [byte >> 4, byte & 15])
+            .filter_map(|digit| char::from_digit(digit.into(), 16));
+        Ok(profile.shape.0.chars().chain(digits.take(profile.shape.1)).collect())
+    }
+
+    fn update(home: &Home, change: impl FnOnce(&mut BTreeMap<String, Entry>) -> Result<()>) -> Result<()> {
+        let _lock = home.lock("providers")?;
+        let mut registry = Self::load(home)?;
+        change(&mut registry.providers)?;
+        write_whole(&Self::path(home), &serde_json::to_vec_pretty(&registry)?, 0o600)
+            .context("saving the providers")
+    }
+}
+
+impl Secret {
+    /// Takes off the white space that pasting and `echo` add.
+    pub fn new(text: &str) -> Result<Self> {
+        let key = text.trim_start_matches('\u{feff}').trim();
+        ensure!(!key.is_empty(), "the key is empty");
+        ensure!(key.len() <= 8192, "the key is longer than 8,192 bytes");
+        ensure!(
+            key.bytes().all(|byte| byte.is_ascii_graphic()),
+            "the key must be one word of ASCII, with no label or second line"
+        );
+        ensure!(!key.starts_with(['"', '\'']), "the key is in quotes; give it without them");
+        Ok(Self(key.into()))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_version_1_opens_and_a_damaged_one_is_not_quoted() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home { root: folder.path().into() };
+        home.create().unwrap();
+        let text = r#"{"version": 1, "providers": {"openai": {"supply": {"stored": "sk-1"}}, "mine": {"supply": {"command": "pass x"},
+            "profile": {"variables": ["K"], "hosts": [["a.example", 443]], "places": [{"header": "k"}, "basic"], "shape": ["k-", 9]}}}}"#;
+        fs::write(Registry::path(&home), text).unwrap();
+        let registry = Registry::load(&home).unwrap();
+        assert_eq!(registry.supply("openai"), Some(&Supply::Stored(Secret("sk-1".into()))));
+        assert!(registry.profile("mine").unwrap().serves(&"a.example".parse().unwrap()));
+        fs::write(Registry::path(&home), text.replace(r#"{"stored": "sk-1"}"#, r#""sk-1""#)).unwrap();
+        assert!(!format!("{:#}", Registry::load(&home).unwrap_err()).contains("sk-1"));
+    }
+}

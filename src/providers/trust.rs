@@ -1,0 +1,91 @@
+//! Trust stores for a run: the host's certificates and the sandbox's own. The host's files are only read.
+
+use std::{
+    fs,
+    hash::{DefaultHasher, Hash, Hasher},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use ring::digest;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+use super::Authority;
+use crate::{config::Home, os::paths::write_whole};
+
+/// Files in the OpenShell home's cache.
+pub struct Trust {
+    /// The sandbox's certificate alone.
+    pub own: PathBuf,
+    pub bundle: PathBuf,
+    pub java: PathBuf,
+}
+
+impl Trust {
+    /// Where distributions keep their bundle.
+    pub const BUNDLES: [&str; 4] = [
+        "/etc/ssl/certs/ca-certificates.crt",
+        "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/ca-bundle.pem",
+        "/etc/ssl/cert.pem",
+    ];
+
+    pub fn prepare(home: &Home, sandbox: &str) -> Result<Self> {
+        let own = Authority::open(home, sandbox)?.certificate + "\n";
+        let chosen = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
+        let hosts = chosen
+            .into_iter()
+            .chain(Self::BUNDLES.map(PathBuf::from))
+            .find_map(|path| fs::read(path).ok())
+            .unwrap_or_default();
+        // Only certificates: the file that the variable names may hold a key as well.
+        let certificates = || {
+            CertificateDer::pem_slice_iter(&hosts)
+                .chain(CertificateDer::pem_slice_iter(own.as_bytes()))
+                .flatten()
+        };
+        let mut hasher = DefaultHasher::new();
+        (&own, &hosts).hash(&mut hasher);
+        let path = |ending: &str| home.state(&format!("cache/trust-{:016x}{ending}", hasher.finish()));
+        let trust = Self { own: path(".crt"), bundle: path(".pem"), java: path(".jks") };
+        Home::make_private(&home.state("cache"))?;
+        provide(&trust.own, || own.clone().into())?;
+        provide(&trust.bundle, || {
+            certificates()
+                .map(|der| pem::encode(&pem::Pem::new("CERTIFICATE", der.to_vec())).replace('\r', ""))
+                .collect::<String>()
+                .into()
+        })?;
+        provide(&trust.java, || java_key_store(&certificates().collect::<Vec<_>>()))?;
+        Ok(trust)
+    }
+}
+
+fn provide(path: &Path, make: impl FnOnce() -> Vec<u8>) -> std::io::Result<()> {
+    if !path.exists() {
+        write_whole(path, &make(), 0o644)?;
+        fs::set_permissions(path, fs::Permissions::from_mode(0o644))?;
+    }
+    Ok(())
+}
+
+/// A JKS file of trusted certificates, with the password that Java's own has.
+fn java_key_store(certificates: &[CertificateDer]) -> Vec<u8> {
+    const TRUSTED_CERTIFICATE: u32 = 2;
+    let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+    let mut store = [0xfeed_feed, 2, certificates.len() as u32].map(u32::to_be_bytes).concat();
+    for (index, der) in certificates.iter().enumerate() {
+        let (alias, time, length) =
+            (text(&format!("ca{index}")), 0u64.to_be_bytes(), (der.len() as u32).to_be_bytes());
+        store.extend(
+            [&TRUSTED_CERTIFICATE.to_be_bytes()[..], &alias, &time, &text("X.509"), &length, der].concat(),
+        );
+    }
+    let password: Vec<_> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let check = digest::digest(
+        &digest::SHA1_FOR_LEGACY_USE_ONLY,
+        &[&password, &b"Mighty Aphrodite"[..], &store].concat(),
+    );
+    [&store, check.as_ref()].concat()
+}
