@@ -1,13 +1,20 @@
 //! What access one policy gives that another does not, and which past connections that would change.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+mod network;
+mod samples;
 
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    path::Path,
+};
+
+use network::network;
 use serde::Serialize;
 
 use crate::{
     audit::Event,
-    net::{Host, PortSet, Target},
-    policy::{Access, Action, HostPattern, NewRule, Outcome, Policy, PolicySet, Probe, Rule, program_path},
+    net::Target,
+    policy::{Access, Action, Outcome, Policy, PolicySet},
 };
 
 #[derive(Debug, Default, Serialize)]
@@ -52,120 +59,29 @@ pub fn between(old: &PolicySet, new: &PolicySet, events: &[Event]) -> Diff {
     diff
 }
 
-/// What `b` lets through that `a` does not. Only a changed rule can make a difference, so each is tried.
-fn network(a: &Policy, b: &Policy) -> BTreeSet<String> {
-    let meaning = |rule: &Rule| NewRule { comment: None, ..rule.into() };
-    let [of_a, of_b] =
-        [a, b].map(|policy| policy.network.rules.iter().map(|rule| meaning(rule)).collect::<HashSet<_>>());
-    let mut found: BTreeSet<_> =
-        of_a.symmetric_difference(&of_b).flat_map(|rule| widened(rule, a, b)).collect();
-    let fallback = |policy: &Policy| {
-        if policy.network.audit {
-            Outcome::Audit.max(policy.network.default.into())
-        } else {
-            policy.network.default.into()
-        }
-    };
-    if fallback(b) > fallback(a) {
-        found.insert(format!(
-            "every public host that no rule names ({})",
-            fallback(b).to_string().to_lowercase()
-        ));
-    }
-    found
-}
-
-fn widened(rule: &NewRule, a: &Policy, b: &Policy) -> Vec<String> {
-    let sample = |pattern: &String| pattern.replace("**", "*").replace(['*', '?'], "x");
-    let host = match &rule.host {
-        HostPattern::Net(net) => Ok(Host::from(net.addr())),
-        pattern => sample(&pattern.to_string()).parse(),
-    };
-    let Ok(host) = host else { return Vec::new() };
-    // Between two of these ports, no outcome changes.
-    let edges = [a, b]
-        .into_iter()
-        .flat_map(|policy| policy.network.rules_for(&host))
-        .flat_map(|other| other.ports.ranges());
-    let edges: BTreeSet<u32> =
-        edges.flat_map(|range| [u32::from(*range.start()), u32::from(*range.end()) + 1]).collect();
-    let each = |items: &[String]| {
-        items.iter().cloned().map(Some).chain(items.is_empty().then_some(None)).collect::<Vec<_>>()
-    };
-    let mut gains: BTreeMap<String, Vec<_>> = BTreeMap::new();
-    for process in each(&rule.process) {
-        for (method, path) in each(&rule.methods)
-            .into_iter()
-            .flat_map(|method| each(&rule.paths).into_iter().map(move |path| (method.clone(), path)))
-        {
-            for (first, next) in edges
-                .iter()
-                .zip(edges.iter().skip(1))
-                .filter(|(first, _)| rule.ports.contains(**first as u16))
-            {
-                // A rule with no filter is tried on a request that no filter is likely to list.
-                let probe = Probe {
-                    target: Target { host: host.clone(), port: *first as u16 },
-                    process: process
-                        .as_ref()
-                        .and_then(|pattern| program_path(pattern).ok())
-                        .as_ref()
-                        .map(sample),
-                    method: method.clone().or(Some("OTHER".into())),
-                    path: path.as_ref().map(sample).or(Some("/other".into())),
-                };
-                let [before, after] = [a, b].map(|policy| policy.network.probe(&probe, false));
-                let open = after.outcome != Outcome::Deny;
-                let notes = [
-                    (after.outcome > before.outcome && after.outcome != Outcome::Allow)
-                        .then(|| after.outcome.to_string().to_lowercase()),
-                    (open && after.private && !before.private && !host.is_loopback())
-                        .then(|| "at internal addresses".into()),
-                    (open && after.any_protocol && !before.any_protocol).then(|| "any protocol".into()),
-                ];
-                if after.outcome > before.outcome || notes.iter().any(Option::is_some) {
-                    let conditions = [
-                        process.clone().map(|process| format!("from {process}")),
-                        method.clone(),
-                        path.clone(),
-                    ];
-                    let words: String = conditions
-                        .into_iter()
-                        .chain(notes)
-                        .flatten()
-                        .map(|word| format!(", {word}"))
-                        .collect();
-                    gains.entry(words).or_default().push(*first as u16..=(*next - 1) as u16);
-                }
-            }
-        }
-    }
-    gains
-        .into_iter()
-        .map(|(words, ports)| format!("{}:{}{words}", rule.host, PortSet::from_iter(ports)))
-        .collect()
-}
-
-/// The same, for the sections that are fixed when a run starts.
+/// What `b` grants that `a` does not, in the sections that are fixed when a run starts.
 fn others(a: &Policy, b: &Policy) -> Vec<(&'static str, String)> {
     let mut found = BTreeSet::new();
-    let access = |policy: &Policy, path: &str| {
-        let rules = || policy.filesystem.rules.iter();
-        let longest = std::path::Path::new(path).ancestors().find_map(|above| {
-            rules()
-                .filter(|rule| above == std::path::Path::new(&rule.path))
-                .map(|rule| rule.access)
-                .reduce(Access::with)
-        });
-        longest.unwrap_or(if policy.filesystem.show_host { Access::Read } else { Access::Deny })
-    };
+    let [of_a, of_b] = [a, b].map(|policy| {
+        let mut by_path: HashMap<&Path, Access> = HashMap::new();
+        for rule in &policy.filesystem.rules {
+            by_path
+                .entry(rule.path.as_ref())
+                .and_modify(|access| *access = access.with(rule.access))
+                .or_insert(rule.access);
+        }
+        move |path: &str| {
+            let longest = Path::new(path).ancestors().find_map(|above| by_path.get(above).copied());
+            longest.unwrap_or(if policy.filesystem.show_host { Access::Read } else { Access::Deny })
+        }
+    });
     for path in [a, b]
         .into_iter()
         .flat_map(|policy| &policy.filesystem.rules)
         .map(|rule| rule.path.as_str())
         .chain(["/"])
     {
-        let (before, after) = (access(a, path), access(b, path));
+        let (before, after) = (of_a(path), of_b(path));
         let rights = [
             (after.reads() && !before.reads()).then_some("read"),
             (after.writes() && !before.writes()).then_some("write"),
@@ -253,3 +169,6 @@ fn replay<'a>(
     }
     changed.into_values()
 }
+
+#[cfg(test)]
+mod tests;
