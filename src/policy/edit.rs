@@ -89,12 +89,11 @@ impl Draft {
             let old = NewRule::from(&**rule);
             let same_reach =
                 (&old.process, &old.methods, &old.paths) == (&new.process, &new.methods, &new.paths);
-            let covers = same_reach || (old.process.is_empty() && !rule.filters_requests());
             if rule.action == Action::Ask && same_reach {
                 self.narrow(rule, &new.ports)?;
             } else {
                 ensure!(
-                    !covers,
+                    !super::lint::covers(rule, &new.process, &new.methods, &new.paths),
                     "{} at {} would still win; remove or narrow that rule first",
                     rule.label(),
                     rule.source
@@ -128,7 +127,7 @@ impl Draft {
         if self.original(file).is_none() {
             self.changed.insert(file.into(), Some(text.into()));
         }
-        if self.policy.network.includes.iter().any(|listed| **listed == *file) {
+        if self.lists(file) {
             return Ok(());
         }
         self.rewrite(&self.policy.file.clone(), |own| {
@@ -136,25 +135,51 @@ impl Draft {
         })
     }
 
+    pub fn lists(&self, file: &str) -> bool {
+        self.policy.network.includes.iter().any(|listed| **listed == *file)
+    }
+
     /// Stops listing an include. The file goes too if it still has `text`, and no other sandbox lists it.
     pub fn exclude(&mut self, file: &str, text: Option<&str>) -> Result<()> {
-        let lists = |policy: &Policy| policy.network.includes.iter().any(|listed| **listed == *file);
-        ensure!(lists(&self.policy), "{} does not list {file}", self.policy.file);
+        ensure!(self.lists(file), "{} does not list {file}", self.policy.file);
         let names_it = |item: &crate::yaml::Node| {
             item.text().is_some_and(|listed| tidy(listed.trim().as_ref()) == Path::new(file))
         };
-        self.rewrite(&self.policy.file.clone(), |own| edit::remove(own, &["network", "include"], names_it))?;
-        if self.original(file).as_deref() == text
-            && self.loaded.valid()?.sandboxes.values().filter(|policy| lists(policy)).count() == 1
-        {
+        let without = |own: &str| edit::remove(own, &["network", "include"], names_it);
+        self.rewrite(&self.policy.file.clone(), |own| {
+            std::iter::successors(Some(own.into()), |own: &String| without(own)).last()
+        })?;
+        let after = self.load();
+        let listed = |policy: &Arc<Policy>| policy.network.includes.iter().any(|listed| **listed == *file);
+        ensure!(
+            !after.set.is_some_and(|set| set.get(Some(&self.policy.name)).is_ok_and(listed)),
+            "another include lists {file}, or a list that is shared does; remove it there by hand"
+        );
+        if self.original(file).as_deref() == text && self.shared_with(file).is_none() {
             self.changed.insert(file.into(), None);
         }
         Ok(())
     }
 
+    /// Another sandbox that lists this include.
+    fn shared_with(&self, file: &str) -> Option<&str> {
+        let mut others =
+            self.loaded.set.as_ref()?.sandboxes.values().filter(|other| other.name != self.policy.name);
+        others
+            .find(|other| other.network.includes.iter().any(|listed| **listed == *file))
+            .map(|other| &*other.name)
+    }
+
     /// Takes ports away from a rule.
     fn narrow(&mut self, rule: &Rule, ports: &PortSet) -> Result<()> {
         let (file, key) = (&rule.source.file, rule.action.to_string());
+        if let Some(other) = self.shared_with(file) {
+            bail!(
+                "{} at {} would still win, and the sandbox `{other}` lists that file too; change it by hand",
+                rule.label(),
+                rule.source
+            );
+        }
         let (keys, old) = (self.keys(file, &key), NewRule::from(rule));
         let is_it = |item: &crate::yaml::Node| {
             super::parse::rule::parse(&mut crate::yaml::Reader::default(), item, rule.action)
@@ -169,7 +194,8 @@ impl Draft {
         if *self.policy.file == *file { vec!["network", list] } else { vec![list] }
     }
 
-    fn original(&self, file: &str) -> Option<String> {
+    /// A file as it is on disk.
+    pub fn original(&self, file: &str) -> Option<String> {
         self.loaded
             .folder
             .texts
@@ -185,15 +211,20 @@ impl Draft {
         Ok(())
     }
 
-    fn check(&self) -> Result<()> {
-        if self.changed.is_empty() {
-            return Ok(());
-        }
+    /// The policies as they would be.
+    fn load(&self) -> Loaded {
         let mut folder = Folder { frozen: false, ..self.loaded.folder.clone() };
         folder
             .texts
             .extend(self.changed.iter().filter_map(|(file, text)| Some((file.clone(), text.clone()?))));
-        let after = folder.load();
+        folder.load()
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.changed.is_empty() {
+            return Ok(());
+        }
+        let after = self.load();
         let policy = after
             .valid()
             .context("the change would make the policy invalid, so nothing was written")?

@@ -52,20 +52,31 @@ pub fn check(policy: &Policy, problems: &mut Problems) -> usize {
 fn beaten_by<'a>(rivals: &[&'a Rule], rule: &Rule) -> Option<&'a Rule> {
     // Only so many, since the search takes quadratic time.
     let mut rivals = rivals[..rivals.len().min(64)].to_vec();
-    let covers = |theirs: &Option<Box<Globs>>, ours: &Option<Box<Globs>>| {
-        theirs.as_ref().is_none_or(|theirs| {
-            ours.as_ref().is_some_and(|ours| ours.written.iter().all(|p| theirs.written.contains(p)))
-        })
-    };
+    let [process, paths] =
+        [&rule.process, &rule.paths].map(|globs| globs.as_ref().map_or(&[][..], |globs| &globs.written));
     rivals.retain(|rival| {
-        let methods = rival.methods.is_empty()
-            || (!rule.methods.is_empty() && rule.methods.iter().all(|m| rival.methods.contains(m)));
         rival.action < rule.action
-            && methods
-            && covers(&rival.process, &rule.process)
-            && covers(&rival.paths, &rule.paths)
+            && rival.ports.overlaps(&rule.ports)
+            && covers(rival, process, &rule.methods, paths)
     });
     let taken: PortSet = rivals.iter().flat_map(|rival| rival.ports.ranges().to_vec()).collect();
     let with_ours: PortSet = taken.ranges().iter().chain(rule.ports.ranges()).cloned().collect();
     rivals.first().filter(|_| with_ours == taken).copied()
+}
+
+/// Whether `rival` surely matches every program and request that these conditions do.
+pub(super) fn covers(rival: &Rule, process: &[String], methods: &[String], paths: &[String]) -> bool {
+    let globs = |theirs: &Option<Box<Globs>>, ours: &[String]| {
+        theirs.as_ref().is_none_or(|theirs| {
+            let literal = |text: &str| !text.contains(['*', '?', '[', '{']);
+            let covered = |text: &String| {
+                theirs.written.contains(text) || (literal(text) && theirs.matches(text) == Some(true))
+            };
+            !ours.is_empty() && ours.iter().all(covered)
+        })
+    };
+    (rival.methods.is_empty()
+        || (!methods.is_empty() && methods.iter().all(|method| rival.methods.contains(method))))
+        && globs(&rival.process, process)
+        && globs(&rival.paths, paths)
 }

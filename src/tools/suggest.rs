@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::{
@@ -107,6 +107,10 @@ impl Suggestions {
         let suffix =
             if *draft.policy.file == *MAIN { String::new() } else { format!("-{}", draft.policy.name) };
         let file = format!("includes/suggested{suffix}.yaml");
+        ensure!(
+            draft.lists(&file) || draft.original(&file).is_none_or(|text| text == HEADER),
+            "{file} holds earlier suggestions and is not listed; delete it, or list it under network.include"
+        );
         draft.include(&file, HEADER)?;
         draft.append(&file, Action::Allow, &self.rules.iter().map(Suggestion::rule).collect::<Vec<_>>())
     }

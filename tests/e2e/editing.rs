@@ -130,3 +130,43 @@ fn a_policy_in_the_repository_runs_with_a_gateway_of_its_own_that_leaves_nothing
     drop(killed);
     lab::eventually("nothing is left", is_clean);
 }
+
+#[test]
+fn removing_a_service_never_leaves_it_listed() {
+    let install = install();
+    install.policy(COMMENTED);
+    install.openshell("policy add gmail gmail").ok();
+    install.openshell("policy remove gmail").ok();
+    install.openshell("policy check imap.gmail.com:993").exits(1);
+
+    install.openshell("policy add gmail").ok();
+    install.write_home("policies/includes/mail.yaml", "include: [includes/gmail.yaml]\n");
+    for listed in ["includes/gmail.yaml, includes/mail.yaml", "includes/mail.yaml"] {
+        install.policy(&format!("network:\n  include: [{listed}]\n"));
+        install.openshell("policy remove gmail").exits(2).says("another include lists");
+        install.openshell("policy validate").ok();
+    }
+}
+
+#[test]
+fn an_edit_of_one_sandbox_gives_another_nothing() {
+    let install = install();
+    install.write_home("policies/includes/careful.yaml", "ask: [q.example.com]\n");
+    install.policy("network: {include: [includes/careful.yaml]}\n");
+    let other = "sandbox: other\nnetwork: {default: allow, include: [includes/careful.yaml]}\n";
+    install.write_home("policies/other.yaml", other);
+    install.openshell("policy allow q.example.com").exits(2).says("the sandbox `other` lists");
+    install.openshell("policy check q.example.com --sandbox other").exits(1);
+}
+
+#[test]
+fn a_rule_for_a_request_that_a_stronger_rule_covers_is_refused() {
+    let install = install();
+    install.policy("network:\n  ask: [{host: q.example.com, methods: [POST, PUT], paths: [/a/**]}]\n");
+    install
+        .openshell("policy allow q.example.com --method POST --path /a/b")
+        .exits(2)
+        .says("would still win");
+    install.openshell("policy allow q.example.com --method POST --path /b").ok();
+    install.openshell("policy check q.example.com --method POST --path /b").ok();
+}

@@ -42,3 +42,13 @@ fn a_programs_name_stays_text_in_a_suggestion() {
     lab.openshell("policy suggest --apply").ok();
     assert_eq!(lab.openshell("policy show --json").json()["network"]["rules"].as_array().unwrap().len(), 1);
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn applying_does_not_revive_suggestions_that_were_switched_off() {
+    let lab = lab(&[]);
+    lab.write_home("policies/includes/suggested.yaml", "allow: [old.example.com]\n");
+    lab.run("curl -s https://new.example.com/").fails();
+    lab.openshell("policy suggest --apply").exits(2).says("is not listed");
+    lab.openshell("policy check old.example.com").exits(1);
+}

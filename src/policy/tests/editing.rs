@@ -78,3 +78,9 @@ fn a_list_that_is_shared_through_an_anchor_is_left_alone() {
     );
     assert_eq!(append("network:\n  <<: {allow: [b.example]}\n", &["network", "allow"], &item), None);
 }
+
+#[test]
+fn a_rule_that_can_never_win_is_shown_the_rival_on_its_own_ports() {
+    let text = "network:\n  allow: [a.example]\n  deny:\n    - a.example:22\n    - a.example:443\n";
+    assert!(folder(&[(MAIN, text)]).load().problems.to_string().contains("at main.yaml:5 covers it"));
+}
