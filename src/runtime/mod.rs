@@ -30,6 +30,8 @@ pub struct Runtime {
     runs: Mutex<BTreeMap<String, runs::Run>>,
     /// A run stays on one thread, so its connections need no hand-over, and a flood has a bounded reach.
     workers: Vec<Handle>,
+    /// The explicit proxy's listener and token, if it has been opened.
+    proxy: OnceLock<(std::net::TcpListener, Option<String>)>,
     /// The dashboard's URL and the explicit proxy's address, once they are bound.
     pub endpoints: OnceLock<(String, Option<std::net::SocketAddr>)>,
 }
@@ -45,6 +47,7 @@ impl Runtime {
             changing: Mutex::default(),
             runs: Mutex::default(),
             workers,
+            proxy: OnceLock::new(),
             endpoints: OnceLock::new(),
         });
         runtime.first_load()?;

@@ -92,6 +92,10 @@ impl Runtime {
 
         let rules = set.sandboxes.values().map(|policy| policy.network.rules.len()).sum();
         let mut notes = vec![format!("{} in force", counted(rules, "network rule"))];
+        if let Err(error) = self.place_proxy() {
+            self.services
+                .note_fault("connections", format!("can't move the proxy port to {}: {error}", set.default));
+        }
         let mut closed = 0;
         for session in self.sessions() {
             let (before, after) =

@@ -13,6 +13,9 @@ use crate::{
     proxy::{self, RunInfo, RunKind, Session, Summary},
 };
 
+/// The id of the explicit proxy's run.
+const PROXY: &str = "proxy";
+
 pub(super) struct Run {
     pub session: Arc<Session>,
     worker: usize,
@@ -47,9 +50,21 @@ impl Runtime {
     /// Serves the explicit proxy port, under the default sandbox.
     pub fn open_proxy(&self, listener: std::net::TcpListener, token: Option<String>) -> Result<()> {
         let _changing = self.changing.lock();
+        listener.set_nonblocking(true)?;
+        self.proxy.get_or_init(|| (listener, token));
+        self.place_proxy()
+    }
+
+    /// Puts the proxy port under the default sandbox, unless it is there. The caller holds `changing`.
+    pub(super) fn place_proxy(&self) -> Result<()> {
+        let Some((listener, token)) = self.proxy.get() else { return Ok(()) };
         let policy = self.in_force().set.get(None)?.clone();
+        let old = self.runs.lock().get(PROXY).map(|run| run.session.clone());
+        if old.as_ref().is_some_and(|old| old.info.sandbox == policy.name) {
+            return Ok(());
+        }
         let info = RunInfo {
-            id: "proxy".into(),
+            id: PROXY.into(),
             kind: RunKind::Proxy,
             sandbox: policy.name.clone(),
             started: Timestamp::now(),
@@ -57,16 +72,19 @@ impl Runtime {
         };
         let session = Arc::new(Session::new(info, self.services.clone(), Identifier::default(), None));
         session.set_policy(policy)?;
-        listener.set_nonblocking(true)?;
         self.serve(session, |session| {
             let mut tasks = JoinSet::new();
             tasks.spawn(proxy::serve_explicit(
                 session.clone(),
-                tokio::net::TcpListener::from_std(listener)?,
-                token.map(Into::into),
+                tokio::net::TcpListener::from_std(listener.try_clone()?)?,
+                token.as_deref().map(Into::into),
             ));
             Ok(tasks)
-        })
+        })?;
+        if let Some(old) = old {
+            old.close(None);
+        }
+        Ok(())
     }
 
     /// Ends a run's connections and forgets it. When this returns, its events are on disk.

@@ -107,3 +107,15 @@ fn off_loopback_the_port_demands_its_token_and_never_passes_it_on() {
     }
     assert!(lab.internet.requests().iter().all(|request| request.header("proxy-authorization").is_none()));
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn the_port_follows_the_default_sandbox_when_that_is_renamed() {
+    let lab = lab(&["good.example.com"]);
+    let _gateway = serve(&lab, "127.0.0.1");
+    lab.write_home("policies/main.yaml", lab::Install::policy_text("renamed", "allow: [new.example.com]"));
+    lab.openshell("policy reload").ok();
+    assert_eq!(curl(&lab, "https://new.example.com/").ok(), "hello from new.example.com");
+    curl(&lab, "https://good.example.com/").fails().says("403");
+    assert_eq!(lab.decision("allow", "new.example.com", 443)["sandbox"], "renamed");
+}
