@@ -74,6 +74,7 @@ pub enum Command {
     /// Show the gateway, its runs and its health
     Status,
     /// Run the gateway in the foreground
+    #[command(after_help = "Example:\n  openshell serve --proxy 127.0.0.1:3128")]
     Serve(Serve),
     /// Stop the gateway
     Stop {
@@ -188,10 +189,12 @@ pub struct Logs {
 #[derive(Subcommand)]
 pub enum Policy {
     /// Report every problem in the policy files
+    #[command(after_help = "Example:\n  openshell policy validate --policy ci/policy.yaml")]
     Validate,
     /// Put the files in force now (saving them does too)
     Reload,
     /// List the rules
+    #[command(after_help = "Example:\n  openshell policy show --active")]
     Show {
         /// Those in force, which may differ from the files
         #[arg(long)]
@@ -206,10 +209,15 @@ pub enum Policy {
   openshell policy allow github.com --process /usr/bin/git")]
     Allow(RuleArguments),
     /// Deny a host, on every port unless one is given
+    #[command(
+        after_help = "Examples:\n  openshell policy deny '*.ngrok.io'\n  openshell policy deny api.github.com --method DELETE"
+    )]
     Deny(RuleArguments),
     /// Allow all that a service needs; with no name, list the services
+    #[command(after_help = "Examples:\n  openshell policy add\n  openshell policy add gmail slack")]
     Add { services: Vec<String> },
     /// Undo `add`
+    #[command(after_help = "Example:\n  openshell policy remove slack")]
     Remove { service: String },
     /// Print rules for what was denied or audited
     #[command(after_help = "Example:\n  openshell run --audit -- ./agent.py && openshell policy suggest")]
@@ -222,12 +230,16 @@ pub enum Policy {
         since: Option<jiff::SignedDuration>,
     },
     /// Show the access that the files gain and lose, and the past connections that would change
+    #[command(
+        after_help = "Examples:\n  openshell policy diff\n  openshell policy diff --against ../main/policies"
+    )]
     Diff {
         /// Compare with this folder or file, and not with the policy in force
         #[arg(long, value_name = "DIR")]
         against: Option<PathBuf>,
     },
     /// Check the expectations in the policy's `tests` section; exit with 1 if any fails
+    #[command(after_help = "Example:\n  openshell policy test --policy ci/policy.yaml")]
     Test,
     /// Print another sandbox's policy in our format; what differs goes to standard error
     #[command(after_help = "Example:\n  openshell policy import ~/.srt-settings.json > imported.yaml")]
@@ -236,9 +248,11 @@ pub enum Policy {
         file: PathBuf,
     },
     /// Print a JSON Schema of policies and includes, for editors
+    #[command(after_help = "Example:\n  openshell policy schema > policy.schema.json")]
     Schema,
     /// Start again from a ready-made policy
     #[command(subcommand)]
+    #[command(after_help = "Example:\n  openshell policy preset apply strict")]
     Preset(Preset),
 }
 
@@ -277,6 +291,7 @@ pub enum Preset {
 
 #[derive(Args)]
 pub struct RuleArguments {
+    /// A name, a pattern, an address or a CIDR block; an allow with no port is for 443
     #[arg(value_name = "HOST[:PORT]")]
     pub target: String,
     /// Only for this program and what it starts
@@ -304,13 +319,16 @@ pub enum Approvals {
     /// Show what is waiting
     List,
     /// Let the held connections through
+    #[command(after_help = "Example:\n  openshell approvals allow 7 --run")]
     Allow(Answer),
     /// Refuse them
+    #[command(after_help = "Example:\n  openshell approvals deny 7 --always")]
     Deny(Answer),
 }
 
 #[derive(Args)]
 pub struct Answer {
+    /// The question's number, from `approvals list`
     pub id: u64,
     /// Only the connections that are waiting now (the default)
     #[arg(long, group = "scope")]
