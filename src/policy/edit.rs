@@ -63,12 +63,12 @@ pub fn edit(
         let mut draft = Draft { policy, loaded, changed: BTreeMap::new(), added: Vec::new() };
         change(&mut draft)?;
         draft.check()?;
+        let changes = draft.changed.iter();
+        let changes = changes
+            .map(|(file, new)| Change::between(file, draft.original(file).as_deref(), new.as_deref()))
+            .collect();
         if !write || draft.write()? {
-            return Ok(draft
-                .changed
-                .iter()
-                .map(|(file, new)| Change::between(file, draft.original(file).as_deref(), new.as_deref()))
-                .collect());
+            return Ok(changes);
         }
     }
     bail!("the policy files keep changing; nothing was written")

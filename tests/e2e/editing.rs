@@ -170,3 +170,9 @@ fn a_rule_for_a_request_that_a_stronger_rule_covers_is_refused() {
     install.openshell("policy allow q.example.com --method POST --path /b").ok();
     install.openshell("policy check q.example.com --method POST --path /b").ok();
 }
+
+#[test]
+fn an_edit_shows_the_rules_of_a_file_that_it_made() {
+    let shown = install().openshell("policy add gmail").ok();
+    assert!(shown.lines().any(|line| line.starts_with('+') && line.contains("imap.gmail.com")), "{shown}");
+}
