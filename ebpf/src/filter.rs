@@ -5,28 +5,31 @@ use aya_ebpf::{macros::cgroup_skb, programs::SkBuffContext};
 use crate::{
     DROPS, ORIGINS, PASS, REFUSE,
     abi::{Address, Origin, Source, TCP, UDP, mapped},
-    is_listener, kernel,
+    inbound, is_docker_resolver, is_listener, kernel,
 };
 
 /// Loopback has this index in every network namespace.
 const LOOPBACK: u32 = 1;
 
-struct Packet {
-    source: Source,
-    destination: Address,
-    port: u16,
+pub struct Packet {
+    pub source: Source,
+    pub destination: Address,
+    pub port: u16,
 }
 
 #[cgroup_skb(egress)]
-fn egress(ctx: SkBuffContext) -> i32 {
+fn osh_egress(ctx: SkBuffContext) -> i32 {
     let Some(packet) = Packet::read(&ctx) else { return REFUSE };
-    if kernel::interface(&ctx) == LOOPBACK {
+    if kernel::interface(&ctx) == LOOPBACK && !is_docker_resolver(packet.destination) {
         if packet.source.protocol == UDP
             && is_listener(packet.destination, packet.port)
             && let Some(origin) = kernel::origin_of_packet(&ctx)
         {
             let _ = ORIGINS.insert(packet.source, &*origin, 0);
         }
+        return PASS;
+    }
+    if kernel::is_container() && inbound::is_reply(&ctx, &packet) {
         return PASS;
     }
     let sender = kernel::origin_of_packet(&ctx).map_or(Origin::default(), |origin| *origin);
@@ -40,7 +43,7 @@ fn egress(ctx: SkBuffContext) -> i32 {
 
 impl Packet {
     #[inline(always)]
-    fn read(ctx: &SkBuffContext) -> Option<Self> {
+    pub fn read(ctx: &SkBuffContext) -> Option<Self> {
         let (source, destination, protocol, header_length) = if ctx.skb.protocol() == 0x0800u16.to_be().into()
         {
             let header: [u32; 5] = ctx.load(0).ok()?;

@@ -6,14 +6,14 @@
 use core::{ffi::c_void, ptr};
 
 use aya_ebpf::{
-    bindings::BPF_SK_STORAGE_GET_F_CREATE,
+    bindings::{BPF_SK_STORAGE_GET_F_CREATE, BPF_TCP_LISTEN},
     helpers::generated::{bpf_setsockopt, bpf_sk_fullsock, bpf_sk_storage_get},
     programs::{SkBuffContext, SockAddrContext, SockOpsContext},
 };
 
 use crate::{
-    LOST, SETTINGS, SOCKETS,
-    abi::{Address, Origin, mapped},
+    LOST, PEERS, SETTINGS, SOCKETS,
+    abi::{Address, Origin, Source, mapped},
 };
 
 const AF_INET: u32 = 2;
@@ -93,8 +93,8 @@ pub fn origin_of_call(ctx: &SockAddrContext, create: bool) -> Option<&'static mu
 }
 
 #[inline(always)]
-pub fn origin_of_connection(ctx: &SockOpsContext) -> Option<&'static mut Origin> {
-    storage(ptr::NonNull::new(read!(ctx.ops, __bindgen_anon_2.sk))?.as_ptr().cast(), false)
+pub fn origin_of_connection(ctx: &SockOpsContext, create: bool) -> Option<&'static mut Origin> {
+    storage(ptr::NonNull::new(read!(ctx.ops, __bindgen_anon_2.sk))?.as_ptr().cast(), create)
 }
 
 #[inline(always)]
@@ -107,6 +107,29 @@ pub fn origin_of_packet(ctx: &SkBuffContext) -> Option<&'static mut Origin> {
 #[inline(always)]
 pub fn own_address(index: usize) -> Address {
     read!(&raw const SETTINGS, own[index])
+}
+
+#[inline(always)]
+pub fn is_container() -> bool {
+    read!(&raw const SETTINGS, container) != 0
+}
+
+#[inline(always)]
+pub fn udp_port(index: usize) -> u16 {
+    read!(&raw const SETTINGS, udp_ports[index])
+}
+
+/// The second step of a handshake belongs to the listening socket.
+#[inline(always)]
+pub fn is_listening(ctx: &SkBuffContext) -> bool {
+    let socket = read!(ctx.skb.skb, __bindgen_anon_2.sk);
+    !socket.is_null() && read!(socket, state) == BPF_TCP_LISTEN
+}
+
+#[inline(always)]
+pub fn port_reached_by(peer: &Source) -> Option<u16> {
+    // SAFETY: an entry's memory lasts as long as the map, and any two bytes are a port.
+    unsafe { PEERS.get(peer) }.copied()
 }
 
 #[inline(always)]

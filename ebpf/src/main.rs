@@ -7,6 +7,7 @@
 #[path = "../../src/capture/abi.rs"]
 mod abi;
 mod filter;
+mod inbound;
 mod kernel;
 mod redirect;
 
@@ -19,7 +20,8 @@ use aya_ebpf::{
 };
 
 #[unsafe(no_mangle)]
-static SETTINGS: Settings = Settings { own: [[0; 4]; OWN_ADDRESSES] };
+static SETTINGS: Settings =
+    Settings { own: [[0; 4]; OWN_ADDRESSES], container: 0, udp_ports: [0; abi::UDP_PORTS] };
 
 /// Lives as long as the socket, so `getpeername` is right however old the connection is.
 #[btf_map]
@@ -28,6 +30,10 @@ static SOCKETS: SkStorage<Origin> = SkStorage::new();
 /// Holds an entry from the handshake until the gateway accepts; larger than the listeners' backlog.
 #[btf_map]
 static ORIGINS: LruHashMap<Source, Origin, 8192> = LruHashMap::new();
+
+/// Who sent a container a datagram, and to which port.
+#[btf_map]
+static PEERS: LruHashMap<Source, u16, 4096> = LruHashMap::new();
 
 #[btf_map]
 static HOST_PORTS: Array<PortBits, 1> = Array::new();
@@ -56,6 +62,12 @@ fn is_v4(address: Address) -> bool {
 #[inline(always)]
 fn is_listener(address: Address, port: u16) -> bool {
     port == LISTENER_PORT && (same(address, LISTENER_V4) || same(address, LISTENER_V6))
+}
+
+/// Docker's resolver listens here on a port of its own choosing too, and would pass queries on.
+#[inline(always)]
+fn is_docker_resolver(address: Address) -> bool {
+    kernel::is_container() && same(address, abi::mapped(u32::from_ne_bytes([127, 0, 0, 11])))
 }
 
 #[cfg(not(test))]

@@ -1,7 +1,9 @@
 //! Sends TCP and DNS to the listeners, and hides from the program that it did.
 
 use aya_ebpf::{
-    bindings::{BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB, BPF_SOCK_OPS_TCP_CONNECT_CB},
+    bindings::{
+        BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB, BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB, BPF_SOCK_OPS_TCP_CONNECT_CB,
+    },
     helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid},
     macros::{cgroup_sock_addr, sock_ops},
     programs::{SockAddrContext, SockOpsContext},
@@ -9,13 +11,16 @@ use aya_ebpf::{
 
 use crate::{
     HOST_PORTS, ORIGINS, PASS, REFUSE,
-    abi::{Address, LISTENER_PORT, LISTENER_V4, LISTENER_V6, OWN_ADDRESSES, Source, TCP, UDP, mapped},
-    is_listener, is_v4, kernel, same,
+    abi::{
+        Address, INBOUND, LISTENER_PORT, LISTENER_V4, LISTENER_V6, OWN_ADDRESSES, Source, TCP, UDP, mapped,
+    },
+    is_docker_resolver, is_listener, is_v4, kernel, same,
 };
 
+/// The names mark the programs as ours, for `detach`.
 macro_rules! hooks {
-    ($($name:ident => $handler:ident::<$v6:literal>,)*) => {$(
-        #[cgroup_sock_addr($name)]
+    ($($name:ident on $hook:ident => $handler:ident::<$v6:literal>,)*) => {$(
+        #[cgroup_sock_addr($hook)]
         fn $name(ctx: SockAddrContext) -> i32 {
             $handler::<$v6>(&ctx)
         }
@@ -23,22 +28,28 @@ macro_rules! hooks {
 }
 
 hooks! {
-    connect4 => redirect::<false>,
-    connect6 => redirect::<true>,
-    sendmsg4 => redirect::<false>,
-    sendmsg6 => redirect::<true>,
-    recvmsg4 => restore::<false>,
-    recvmsg6 => restore::<true>,
-    getpeername4 => restore::<false>,
-    getpeername6 => restore::<true>,
+    osh_connect4 on connect4 => redirect::<false>,
+    osh_connect6 on connect6 => redirect::<true>,
+    osh_sendmsg4 on sendmsg4 => redirect::<false>,
+    osh_sendmsg6 on sendmsg6 => redirect::<true>,
+    osh_recvmsg4 on recvmsg4 => restore::<false>,
+    osh_recvmsg6 on recvmsg6 => restore::<true>,
+    osh_peername4 on getpeername4 => restore::<false>,
+    osh_peername6 on getpeername6 => restore::<true>,
 }
 
 /// Files a redirected connection's origin under its source address, just before the listener can accept it.
 #[sock_ops]
-fn handshake(ctx: SockOpsContext) -> u32 {
+fn osh_handshake(ctx: SockOpsContext) -> u32 {
     let op = ctx.op();
+    if op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB
+        && kernel::is_container()
+        && let Some(origin) = kernel::origin_of_connection(&ctx, true)
+    {
+        origin.protocol = INBOUND;
+    }
     if (op == BPF_SOCK_OPS_TCP_CONNECT_CB || op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
-        && let Some(origin) = kernel::origin_of_connection(&ctx)
+        && let Some(origin) = kernel::origin_of_connection(&ctx, false)
     {
         if op == BPF_SOCK_OPS_TCP_CONNECT_CB {
             // A pacing algorithm such as BBR halves the rate of this hop, which never leaves the machine.
@@ -62,7 +73,11 @@ fn redirect<const V6: bool>(ctx: &SockAddrContext) -> i32 {
         return if protocol == UDP { PASS } else { REFUSE };
     }
     let dns = port == 53 && (protocol == TCP || protocol == UDP);
-    if !dns && is_own(address) && !(protocol == TCP && is_host_port(address, port)) {
+    if !dns
+        && is_own(address)
+        && !is_docker_resolver(address)
+        && !(protocol == TCP && is_host_port(address, port))
+    {
         return PASS;
     }
     let Some(origin) = kernel::origin_of_call(ctx, true) else { return REFUSE };

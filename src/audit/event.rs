@@ -70,6 +70,7 @@ pub enum Kind {
     Start,
     Exit,
     Edit,
+    Cleanup,
     #[serde(other)]
     Notice,
 }

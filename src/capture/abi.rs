@@ -12,6 +12,12 @@ pub const LISTENER_V6: Address = [0, 0, 0, 1u32.to_be()];
 
 pub const TCP: u16 = 6;
 pub const UDP: u16 = 17;
+/// In place of a protocol: a container's socket that was accepted, and so may answer.
+pub const INBOUND: u16 = u16::MAX;
+
+/// How many published UDP ports a container may have, and the first entry that stands for all.
+pub const UDP_PORTS: usize = 30;
+pub const ANY_PORT: u16 = u16::MAX;
 
 /// How many of its own addresses a network namespace may have, besides loopback.
 pub const OWN_ADDRESSES: usize = 8;
@@ -25,6 +31,9 @@ pub type PortBits = [u8; 8192];
 pub struct Settings {
     /// Connections to these stay inside the namespace.
     pub own: [Address; OWN_ADDRESSES],
+    /// Not 0 for a container, which has routes, and those who connect to it.
+    pub container: u32,
+    pub udp_ports: [u16; UDP_PORTS],
 }
 
 /// The source of a redirected socket, as the listener sees it.

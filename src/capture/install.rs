@@ -6,7 +6,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use aya::{Ebpf, EbpfLoader, maps::Map, programs::Program};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Map, SkStorage},
+    programs::{Program, ProgramInfo},
+};
 use rustix::{
     io::Errno,
     mount::{MountFlags, mount},
@@ -20,22 +24,32 @@ static OBJECT: &[u8] =
     aya::include_bytes_aligned!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/capture/programs.o"));
 
 /// Each program with its `enum bpf_attach_type`. The filter is first, so a half-done install lets nothing out.
-const PROGRAMS: [(&str, u32); 10] = [
-    ("egress", 1),
-    ("handshake", 3),
-    ("getpeername4", 29),
-    ("getpeername6", 30),
-    ("recvmsg4", 19),
-    ("recvmsg6", 20),
-    ("sendmsg4", 14),
-    ("sendmsg6", 15),
-    ("connect4", 10),
-    ("connect6", 11),
+const PROGRAMS: [(&str, u32); 11] = [
+    ("osh_egress", 1),
+    ("osh_handshake", 3),
+    ("osh_peername4", 29),
+    ("osh_peername6", 30),
+    ("osh_recvmsg4", 19),
+    ("osh_recvmsg6", 20),
+    ("osh_sendmsg4", 14),
+    ("osh_sendmsg6", 15),
+    ("osh_connect4", 10),
+    ("osh_connect6", 11),
+    ("osh_ingress", 0),
 ];
+const BPF_PROG_DETACH: u32 = 9;
 const BPF_PROG_ATTACH: u32 = 8;
 const BPF_F_ALLOW_MULTI: u32 = 2;
 /// Less than `ORIGINS` holds.
 const BACKLOG: i32 = 4096;
+
+/// What is being walled in.
+pub struct Wall {
+    /// The addresses of its network namespace, besides loopback.
+    pub own: Vec<IpAddr>,
+    /// For a container: the UDP ports on which it may answer, or `None` for all.
+    pub container: Option<Option<Vec<u16>>>,
+}
 
 /// The loader spends 20 ms parsing the kernel's types, which our programs don't use. Call this in a
 /// private mount namespace to have it find none.
@@ -45,21 +59,35 @@ pub fn hide_kernel_types() {
 
 /// Call it from the network namespace to be captured, and from outside `cgroup`: a socket keeps the
 /// cgroup that made it. The programs stay for as long as the cgroup does, whatever becomes of us.
-pub fn install(cgroup: BorrowedFd, own: &[IpAddr], identify: OwnedFd) -> Result<Handoff> {
-    ensure!(own.len() <= abi::OWN_ADDRESSES, "it has more than {} addresses", abi::OWN_ADDRESSES);
-    let settings =
-        abi::Settings { own: std::array::from_fn(|index| own.get(index).copied().map_or([0; 4], to_abi)) };
-    let listeners = listeners()?;
-    let mut ebpf = EbpfLoader::new()
-        .override_global("SETTINGS", &settings, true)
-        .load(OBJECT)
-        .context("creating the eBPF maps")?;
-    for (name, attach_type) in PROGRAMS {
+///
+/// Once they are in place, `sort` is given a way to mark a socket as one that was accepted.
+pub fn install(
+    cgroup: BorrowedFd,
+    wall: &Wall,
+    identify: OwnedFd,
+    sort: impl FnOnce(&mut dyn FnMut(&OwnedFd) -> Result<()>) -> Result<()>,
+) -> Result<Handoff> {
+    let (settings, container, listeners) = (wall.settings()?, wall.container.is_some(), listeners()?);
+    let mut loader = EbpfLoader::new();
+    if !container {
+        loader.map_max_entries("PEERS", 1);
+    }
+    let mut ebpf =
+        loader.override_global("SETTINGS", &settings, true).load(OBJECT).context("creating the eBPF maps")?;
+    // Those of a keeper that died keep the container closed until ours are in place.
+    let earlier = if container { loaded() } else { Vec::new() };
+    for (name, attach_type) in &PROGRAMS[..PROGRAMS.len() - usize::from(!container)] {
         let program = load(&mut ebpf, name).with_context(|| format!("loading the eBPF program {name}"))?;
         // Not by link, as aya would: a link goes when its owner is killed.
-        let attributes = [cgroup.as_raw_fd() as u32, program as u32, attach_type, BPF_F_ALLOW_MULTI];
+        let attributes = [cgroup.as_raw_fd() as u32, program as u32, *attach_type, BPF_F_ALLOW_MULTI];
         raw::bpf(BPF_PROG_ATTACH, attributes).with_context(|| format!("BPF_PROG_ATTACH of {name}"))?;
     }
+    detach(cgroup, earlier)?;
+    let mut sockets =
+        SkStorage::try_from(ebpf.map_mut("SOCKETS").context("the eBPF object has no map SOCKETS")?)?;
+    sort(&mut |socket| {
+        Ok(sockets.insert(socket, abi::Origin { protocol: abi::INBOUND, ..Default::default() }, 0)?)
+    })?;
     let map = |name| match ebpf.map(name) {
         Some(Map::LruHashMap(map) | Map::Array(map) | Map::RingBuf(map) | Map::PerCpuArray(map)) => {
             Ok(map.fd().as_fd().try_clone_to_owned()?)
@@ -71,6 +99,53 @@ pub fn install(cgroup: BorrowedFd, own: &[IpAddr], identify: OwnedFd) -> Result<
         identify,
         listeners,
     })
+}
+
+/// Takes our programs off a cgroup, and no others. False if it had none.
+pub fn uninstall(cgroup: BorrowedFd) -> Result<bool> {
+    detach(cgroup, loaded())
+}
+
+/// Every program of ours in the kernel, each with its place in `PROGRAMS`.
+fn loaded() -> Vec<(usize, ProgramInfo)> {
+    let ours = |program: ProgramInfo| {
+        Some((PROGRAMS.iter().position(|(name, _)| program.name() == name.as_bytes())?, program))
+    };
+    // One that is unloaded meanwhile gives an error.
+    aya::programs::loaded_programs().flatten().filter_map(ours).collect()
+}
+
+fn detach(cgroup: BorrowedFd, mut programs: Vec<(usize, ProgramInfo)>) -> Result<bool> {
+    programs.sort_by_key(|(index, _)| std::cmp::Reverse(*index));
+    let mut found = false;
+    for (index, program) in programs.iter().filter_map(|(index, program)| Some((*index, program.fd().ok()?)))
+    {
+        let attributes =
+            [cgroup.as_raw_fd() as u32, program.as_fd().as_raw_fd() as u32, PROGRAMS[index].1, 0];
+        match raw::bpf(BPF_PROG_DETACH, attributes) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+            result => found = result.map(|()| true).context("BPF_PROG_DETACH")?,
+        }
+    }
+    Ok(found)
+}
+
+impl Wall {
+    fn settings(&self) -> Result<abi::Settings> {
+        let ports =
+            self.container.clone().map(|ports| ports.unwrap_or(vec![abi::ANY_PORT])).unwrap_or_default();
+        ensure!(self.own.len() <= abi::OWN_ADDRESSES, "it has more than {} addresses", abi::OWN_ADDRESSES);
+        ensure!(
+            ports.len() <= abi::UDP_PORTS,
+            "it publishes more than {} UDP ports; attach it by the hook",
+            abi::UDP_PORTS
+        );
+        Ok(abi::Settings {
+            own: std::array::from_fn(|index| self.own.get(index).copied().map_or([0; 4], to_abi)),
+            container: self.container.is_some().into(),
+            udp_ports: std::array::from_fn(|index| ports.get(index).copied().unwrap_or(0)),
+        })
+    }
 }
 
 fn load(ebpf: &mut Ebpf, name: &str) -> Result<i32> {
@@ -90,6 +165,10 @@ fn listeners() -> Result<Vec<[OwnedFd; 2]>> {
         match listen(SocketAddr::new(address, abi::LISTENER_PORT)) {
             // Where IPv6 is switched off, the programs' redirection fails, as the connection itself would.
             Err(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL) if address.is_ipv6() => {}
+            Err(Errno::ADDRINUSE) => bail!(
+                "port {} inside is taken, which most likely means that it is attached already",
+                abi::LISTENER_PORT
+            ),
             pair => listeners.push(pair.with_context(|| format!("listening on {address} inside"))?),
         }
     }

@@ -121,8 +121,7 @@ impl Identifier {
     }
 
     fn contains(&self, pid: u32) -> bool {
-        fs::read_to_string(format!("/proc/{pid}/cgroup"))
-            .is_ok_and(|text| Self::is_member(&text, &self.cgroup))
+        crate::os::cgroup::Place::name_of(pid).is_some_and(|name| name.starts_with(&self.cgroup))
     }
 
     fn exe(&self, pid: u32) -> Option<PathBuf> {

@@ -4,6 +4,7 @@ use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
+use super::container;
 use crate::{
     approvals::Scope,
     config::Settings,
@@ -49,6 +50,14 @@ pub enum Command {
         #[command(flatten)]
         which: Which,
     },
+    /// Put a running container under a sandbox's network policy
+    Attach(container::Attach),
+    /// Give an attached container its own network back
+    Detach(container::Which),
+    /// Attach a container as it starts: an OCI hook, for Podman
+    Hook(container::Hook),
+    /// Attach a container as it starts: an OCI runtime, for Docker
+    Runtime(container::Runtime),
     /// Check, show and change the policy
     Policy {
         /// The sandbox, if not that of main.yaml
@@ -81,6 +90,17 @@ pub enum Command {
         /// Even while it has runs, which then end
         #[arg(long)]
         force: bool,
+    },
+    /// Check this machine, and try a throwaway sandbox
+    Doctor,
+    /// Remove what a crash left; never policies, keys or logs
+    Cleanup {
+        /// Only print the plan
+        #[arg(long)]
+        dry_run: bool,
+        /// Don't ask
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Print a completion script
     #[command(after_help = "Example:\n  source <(openshell completions bash)")]

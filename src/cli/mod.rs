@@ -2,6 +2,7 @@
 
 mod approvals;
 mod args;
+mod container;
 mod edit;
 mod gateway;
 mod import;
@@ -10,6 +11,7 @@ mod policy;
 mod provider;
 mod run;
 mod show;
+mod upkeep;
 
 use std::{io, process::ExitCode};
 
@@ -27,7 +29,7 @@ use crate::{
     },
     policy::Folder,
     providers::Registry,
-    sandbox::{self, Refused},
+    sandbox::{self, Keeper, Refused},
     tools::presets,
     yaml::Problems,
 };
@@ -38,6 +40,8 @@ macro_rules! say {
         std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($argument)*)))?
     };
 }
+
+use say;
 
 struct Context {
     home: Home,
@@ -63,6 +67,7 @@ pub fn main() -> ExitCode {
         [_, flag, address] if flag == "__keeper" => {
             sandbox::root::main(&address.to_string_lossy()).map(|()| 0)
         }
+        [_, flag, allowed, denied] if flag == "__probe" => probe(allowed, denied),
         _ => match Cli::try_parse_from(words) {
             Ok(cli) => dispatch(cli),
             Err(error) => {
@@ -73,21 +78,29 @@ pub fn main() -> ExitCode {
     ExitCode::from(result.unwrap_or_else(|error| report(&error).unwrap_or(failure)))
 }
 
+fn probe(allowed: &std::ffi::OsStr, denied: &std::ffi::OsStr) -> Result<u8> {
+    crate::tools::doctor::probe(allowed.to_string_lossy().parse()?, denied.to_string_lossy().parse()?)
+        .map(|()| 0)
+}
+
 fn dispatch(cli: Cli) -> Result<u8> {
     let context = Context { home: Home::locate()?, json: cli.json, policy_file: cli.policy };
-    match cli.command {
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "openshell", &mut script);
-            say!("{}", String::from_utf8(script)?);
-            return Ok(0);
-        }
-        Command::Run(arguments) => return run::run(&context, arguments),
-        _ => context.enter()?,
+    // The others need no home, or have a keeper to start before they may give up root.
+    use Command::{Attach, Cleanup, Completions, Detach, Hook, Run, Runtime};
+    if !matches!(
+        cli.command,
+        Run(_) | Attach(_) | Detach(_) | Hook(_) | Runtime(_) | Cleanup { .. } | Completions { .. }
+    ) {
+        context.enter()?;
     }
     match cli.command {
+        Command::Run(arguments) => run::run(&context, arguments),
         Command::Exec(arguments) => run::exec(&context, arguments),
         Command::Publish { port, which } => run::publish(&context, port, &which),
+        Command::Attach(arguments) => container::attach(&context, &arguments),
+        Command::Detach(which) => container::detach(&context, &which),
+        Command::Hook(arguments) => container::hook(context, arguments),
+        Command::Runtime(arguments) => container::runtime(&context, &arguments),
         Command::Serve(arguments) => gateway::serve(&context, arguments),
         Command::Status => gateway::status(&context),
         Command::Stop { force } => gateway::stop(&context, force),
@@ -96,7 +109,14 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Command::Approvals(command) => approvals::dispatch(&context, command),
         Command::Provider(command) => provider::dispatch(&context, command),
         Command::Logs(arguments) => logs::show(&context, &arguments),
-        Command::Run(_) | Command::Completions { .. } => Ok(0),
+        Command::Doctor => upkeep::doctor(&context),
+        Command::Cleanup { dry_run, yes } => upkeep::cleanup(&context, dry_run, yes),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "openshell", &mut script);
+            say!("{}", String::from_utf8(script)?);
+            Ok(0)
+        }
     }
 }
 
@@ -131,6 +151,13 @@ impl Context {
         self.other_owner()?.map_or(Ok(()), |owner| owner.assume())?;
         self.home.create()?;
         if self.policy_file.is_some() { Ok(()) } else { presets::first_use(&self.home) }
+    }
+
+    /// `enter`, for a command that will need root. Root that is about to become another user starts the keeper now.
+    fn enter_with_keeper(&self) -> Result<impl FnOnce() -> Result<Keeper> + use<>> {
+        let early = self.other_owner()?.map(|_| Keeper::start()).transpose()?;
+        self.enter()?;
+        Ok(|| early.map_or_else(Keeper::start, Ok))
     }
 
     fn folder(&self) -> Result<Folder> {

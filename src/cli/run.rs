@@ -15,7 +15,7 @@ use crate::{
         text::counted,
     },
     proxy::Summary,
-    sandbox::{self, Exit, Finished, Keeper, Options, Publish, Throwaway},
+    sandbox::{self, Exit, Finished, Options, Publish, Throwaway},
 };
 
 /// How many destinations the closing summary names.
@@ -31,9 +31,7 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
         (Some(user), _) if user.uid != Account::current()?.uid => bail!("only root can use --user"),
         (_, owner) => owner.clone().map_or_else(Account::current, Ok)?,
     };
-    // Root that is about to become the home's owner has to start the keeper first.
-    let early = owner.map(|_| Keeper::start()).transpose()?;
-    context.enter()?;
+    let keeper = context.enter_with_keeper()?;
     let throwaway = context.policy_file.as_ref().map(|_| Throwaway::new(&context.home)).transpose()?;
     let folder = context.folder()?;
     let own_gateway = [
@@ -54,8 +52,7 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
         other_home: throwaway.as_ref().map(|_| context.home.clone()),
     };
     let home = throwaway.as_ref().map_or(&context.home, |throwaway| &throwaway.0);
-    let Finished { exit, summary } =
-        sandbox::run(home, &folder, options, || early.map_or_else(Keeper::start, Ok))?;
+    let Finished { exit, summary } = sandbox::run(home, &folder, options, keeper)?;
     let _ = std::io::Write::write_all(&mut std::io::stderr(), describe(&summary).as_bytes());
     drop(throwaway);
     if arguments.fail_on_deny && exit == Exit::Status(0) && !summary.denials.is_empty() {

@@ -108,15 +108,15 @@ impl Resolver<'_> {
         let host = if kind == RecordType::SRV { service_host(&name) } else { None };
         let decision = self.network.best_for(host.as_ref().unwrap_or(&name), self.audit);
         let passes = decision.outcome.passes();
-        if decision.outcome != Outcome::Allow {
-            if self.is_search_expansion(&name) {
-                return Reply::empty(ResponseCode::NXDomain);
-            }
+        let base = self.before_search_domain(&name).filter(|_| !passes);
+        let harmless =
+            base.as_ref().is_some_and(|base| self.network.best_for(base, self.audit).outcome.passes());
+        if decision.outcome != Outcome::Allow && !harmless {
             refused(Refused { name: name.to_string(), kind, decision });
         }
         if passes {
             self.real(&name, kind).await
-        } else if kind == RecordType::PTR || self.extends_allowed_name(&name) {
+        } else if kind == RecordType::PTR || base.is_some() || self.extends_allowed_name(&name) {
             Reply::empty(ResponseCode::NXDomain)
         } else {
             self.stand_in(&name, kind)
@@ -151,10 +151,12 @@ impl Resolver<'_> {
     }
 
     /// A stand-in for `api.example.com.corp.lan` would stop the client before it asks for the real name.
-    fn is_search_expansion(&self, name: &Name) -> bool {
-        self.search
+    fn before_search_domain(&self, name: &Name) -> Option<Name> {
+        let starts = self
+            .search
             .iter()
-            .any(|domain| name.as_str().strip_suffix(domain.as_str()).is_some_and(|rest| rest.ends_with('.')))
+            .filter_map(|domain| name.as_str().strip_suffix(domain.as_str())?.strip_suffix('.'));
+        starts.min_by_key(|start| start.len()).filter(|start| start.contains('.'))?.parse().ok()
     }
 
     /// The same, for a search domain that we were not told of.

@@ -43,6 +43,14 @@ impl Place {
         })
     }
 
+    /// The name of a process's cgroup2.
+    pub fn name_of(pid: u32) -> Option<PathBuf> {
+        fs::read_to_string(format!("/proc/{pid}/cgroup"))
+            .ok()?
+            .lines()
+            .find_map(|line| Some(line.strip_prefix("0::")?.into()))
+    }
+
     pub fn child(&self, name: &str) -> Self {
         Self { name: self.name.join(name), folder: self.folder.join(name) }
     }

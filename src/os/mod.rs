@@ -26,3 +26,24 @@ pub fn wait_readable<const N: usize>(
     let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
     Ok(descriptors.map(|fd| fd.is_some() && ready.next() == Some(true)))
 }
+
+/// Starts a session of its own, with no streams and in no folder that anyone may want to unmount.
+pub fn leave_terminal() -> std::io::Result<()> {
+    use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+    rustix::process::setsid()?;
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null))?;
+    std::env::set_current_dir("/")
+}
+
+/// Those of the current network namespace.
+pub fn own_addresses() -> std::io::Result<Vec<std::net::IpAddr>> {
+    let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
+        let address = interface.address?;
+        address
+            .as_sockaddr_in()
+            .map(|v4| v4.ip().into())
+            .or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    });
+    Ok(addresses.collect())
+}

@@ -120,6 +120,23 @@ pub fn bpf(command: u32, attributes: [u32; 4]) -> io::Result<()> {
     check(unsafe { libc::syscall(libc::SYS_bpf, command, attributes.as_ptr(), 16usize) }).map(drop)
 }
 
+/// A number that is the same for all sockets of one network namespace.
+pub fn network_of(socket: BorrowedFd) -> io::Result<u64> {
+    const SO_NETNS_COOKIE: i32 = 71;
+    let (mut cookie, mut length) = (0u64, 8);
+    // SAFETY: the kernel writes at most `length` bytes, which is the size of `cookie`.
+    let result = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            SO_NETNS_COOKIE,
+            (&raw mut cookie).cast(),
+            &raw mut length,
+        )
+    };
+    check(result.into()).map(|_| cookie)
+}
+
 /// Has the current runtime watch a descriptor for input.
 pub fn watch_input(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and keeps its number, until it is dropped.

@@ -91,16 +91,9 @@ impl Services {
     pub fn is_own(&self, address: IpAddr) -> bool {
         let mut cached = self.own_addresses.lock();
         if cached.as_ref().is_none_or(|(at, _)| at.elapsed() > Duration::from_secs(1))
-            && let Ok(interfaces) = nix::ifaddrs::getifaddrs()
+            && let Ok(addresses) = crate::os::own_addresses()
         {
-            let addresses = interfaces.filter_map(|interface| {
-                let address = interface.address?;
-                address
-                    .as_sockaddr_in()
-                    .map(|v4| v4.ip().into())
-                    .or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
-            });
-            *cached = Some((Instant::now(), addresses.collect()));
+            *cached = Some((Instant::now(), addresses));
         }
         address.is_loopback()
             || address.is_unspecified()

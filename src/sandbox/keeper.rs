@@ -70,6 +70,15 @@ impl Keeper {
         self.channel.lock().ask(job, &[])
     }
 
+    pub fn sweep(&self, cgroups: Vec<std::path::PathBuf>) -> Result<()> {
+        self.order::<()>(&Job::Sweep(cgroups)).map(drop)
+    }
+
+    /// Becomes readable when the keeper has gone.
+    pub(super) fn watch(&self) -> std::io::Result<OwnedFd> {
+        self.channel.lock().as_fd().try_clone_to_owned()
+    }
+
     /// A TCP socket in the run's network namespace, which its cgroup has no say over.
     pub(super) fn socket(&self, v6: bool) -> Result<OwnedFd> {
         self.channel.lock().ask::<()>(&Errand::Socket { v6 }, &[])?.1.pop().context("the run has ended")

@@ -22,14 +22,14 @@ use super::{
     view::{Bind, Surroundings, View},
 };
 use crate::{
-    capture::{Handoff, Identifier},
+    capture::Handoff,
     config::Home,
     os::{
         channel::Channel,
         privilege::Account,
         text::{printable, random_hex},
     },
-    policy::Folder,
+    policy::{Folder, Loaded, Policy},
     proxy::{RunInfo, RunKind, Summary},
 };
 
@@ -64,13 +64,7 @@ pub fn run(
     keeper: impl FnOnce() -> Result<Keeper>,
 ) -> Result<Finished> {
     let loaded = source.load();
-    let policy = loaded
-        .valid()
-        .context("the policy has errors, so nothing was started")?
-        .get(options.sandbox.as_deref())?;
-    let blind =
-        "rules with `process` can't be enforced inside a PID namespace, where the kernel's pids mean nothing";
-    ensure!(!policy.network.names_programs || Identifier::sees_real_pids(), blind);
+    let policy = loaded.for_run(options.sandbox.as_deref())?;
 
     let surroundings = Surroundings::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
     let mut view = View::new(policy, &surroundings, &options.binds)?;
@@ -144,6 +138,16 @@ pub fn run(
     command.flush();
     ensure!(!cut_off.load(Relaxed), "the run was ended by `openshell stop --force`");
     Ok(Finished { exit: exit?, summary })
+}
+
+impl Loaded {
+    /// The sandbox's policy, if it can be enforced here.
+    pub fn for_run(&self, sandbox: Option<&str>) -> Result<&Arc<Policy>> {
+        let policy = self.valid().context("the policy has errors, so nothing was started")?.get(sandbox)?;
+        let blind = "rules with `process` can't be enforced inside a PID namespace, where the kernel's pids mean nothing";
+        ensure!(!policy.network.names_programs || crate::capture::Identifier::sees_real_pids(), blind);
+        Ok(policy)
+    }
 }
 
 impl fmt::Display for Refused {

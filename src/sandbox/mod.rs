@@ -4,6 +4,7 @@
 //! - the keeper (`root`), the only one with privileges, which builds what the `Plan` says and removes it afterwards;
 //! - process 1 of the run (`inside`), which gives up all privileges and then starts commands.
 
+mod attach;
 mod command;
 mod credentials;
 mod door;
@@ -12,6 +13,7 @@ mod inside;
 mod keeper;
 mod launch;
 mod link;
+pub mod oci;
 mod protocol;
 mod publish;
 pub mod root;
@@ -19,6 +21,7 @@ mod terminal;
 mod throwaway;
 pub mod view;
 
+pub use attach::{Attached, Container, attach, detach};
 pub use command::Exit;
 pub use door::{exec, publish};
 pub use keeper::Keeper;

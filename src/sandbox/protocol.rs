@@ -11,6 +11,20 @@ use crate::{os::privilege::Account, policy::Limits};
 pub enum Job {
     /// Answered with `Built`; the descriptors are a channel to process 1, then a `Handoff`.
     Run(Plan),
+    /// Answered with `Built` and a `Handoff`.
+    Attach(Attachment),
+    /// A cgroup's folder. Answered with whether it was attached.
+    Detach(PathBuf),
+    /// Cgroups to remove, if they are ours and unused.
+    Sweep(Vec<PathBuf>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Attachment {
+    pub pid: i32,
+    pub udp_ports: Vec<u16>,
+    /// Its program has not started yet.
+    pub at_start: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -78,6 +92,8 @@ pub struct Built {
     pub init: u32,
     pub cgroup: String,
     pub cgroup_folder: PathBuf,
+    /// A container's resolv.conf.
+    pub resolver: String,
 }
 
 /// To the keeper of a run that is under way. Closing the channel ends the run.

@@ -76,7 +76,7 @@ impl Cgroup {
 impl Made {
     fn create(folder: &Path, name: &str) -> Result<Self> {
         let parent = File::open(folder)?;
-        leftovers(folder).for_each(|(path, _lock)| drop(fs::remove_dir(path)));
+        sweep(fs::read_dir(folder)?.flatten().map(|entry| entry.path()));
         let path = folder.join(name);
         for _ in 0..10 {
             DirBuilder::new()
@@ -100,20 +100,21 @@ impl Drop for Made {
     }
 }
 
-/// The cgroups in a folder whose keepers were killed. Each comes with a lock on it.
-pub fn leftovers(folder: &Path) -> impl Iterator<Item = (std::path::PathBuf, File)> {
-    let ours = |name: &str| {
-        name.strip_prefix(PREFIX)
-            .is_some_and(|id| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
-    };
-    let entries = fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(move |entry| entry.file_name().to_str().is_some_and(ours));
-    entries.filter_map(|entry| {
-        File::open(entry.path()).ok().filter(|lock| lock.try_lock().is_ok()).map(|lock| (entry.path(), lock))
-    })
+pub fn is_ours(folder: &Path) -> bool {
+    let id = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX));
+    id.is_some_and(|id| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// A lock on a cgroup of ours, which can be had only if its keeper was killed.
+pub fn claim(folder: &Path) -> Option<File> {
+    is_ours(folder).then(|| File::open(folder).ok())?.filter(|lock| lock.try_lock().is_ok())
+}
+
+/// Removes those that can be claimed. The kernel refuses any that holds a process.
+pub fn sweep(folders: impl IntoIterator<Item = std::path::PathBuf>) {
+    for folder in folders {
+        let _ = claim(&folder).map(|_lock| fs::remove_dir(&folder));
+    }
 }
 
 fn settings(limits: &Limits) -> impl Iterator<Item = Setting> {

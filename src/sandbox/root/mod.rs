@@ -1,10 +1,12 @@
 //! All that runs as root. It reads no policy and no network traffic.
 
-mod cgroup;
+pub mod cgroup;
+mod container;
 mod guards;
 mod mounts;
 mod network;
 mod run;
+pub(super) mod vetting;
 
 use std::{
     fs::File,
@@ -51,14 +53,10 @@ pub fn main(address: &str) -> Result<()> {
 }
 
 fn detach() -> Result<()> {
-    rustix::process::setsid()?;
+    os::leave_terminal()?;
     SigSet::all().thread_set_mask()?;
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)
-        .and(rustix::stdio::dup2_stdout(&null))
-        .and(rustix::stdio::dup2_stderr(&null))?;
     rustix::process::umask(Mode::empty());
-    Ok(std::env::set_current_dir("/")?)
+    Ok(())
 }
 
 fn work(channel: &Channel) -> Result<()> {
@@ -74,6 +72,12 @@ fn work(channel: &Channel) -> Result<()> {
     os::raise_file_limit();
     match job {
         Job::Run(plan) => run::keep(channel, &caller, plan),
+        Job::Attach(attachment) => container::keep(channel, &caller, &attachment),
+        Job::Detach(folder) => Ok(channel.answer(container::release(&folder), &[])?),
+        Job::Sweep(folders) => {
+            cgroup::sweep(folders);
+            Ok(channel.answer(Ok(()), &[])?)
+        }
     }
 }
 

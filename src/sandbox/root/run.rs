@@ -55,7 +55,10 @@ pub(super) fn keep(channel: &Channel, caller: &Caller, mut plan: Plan) -> Result
 
     let own = network::configure().context("setting up the run's network")?;
     capture::hide_kernel_types();
-    let handoff = capture::install(cgroup.folder.as_fd(), &own, identify)?;
+    let handoff =
+        capture::install(cgroup.folder.as_fd(), &capture::Wall { own, container: None }, identify, |_| {
+            Ok(())
+        })?;
     ours.receive::<Result<(), String>>()
         .context("the run's first process died")?
         .0
@@ -63,7 +66,12 @@ pub(super) fn keep(channel: &Channel, caller: &Caller, mut plan: Plan) -> Result
     setns(&init.0, CloneFlags::CLONE_NEWNS).context("joining the run's mounts (setns)")?;
     let watch = Watch::start(&plan)?;
 
-    let built = Built { init: pid as u32, cgroup: name, cgroup_folder: cgroup.place.folder.clone() };
+    let built = Built {
+        init: pid as u32,
+        cgroup: name,
+        cgroup_folder: cgroup.place.folder.clone(),
+        resolver: String::new(),
+    };
     channel.answer(Ok(built), &[[commands.as_fd()].as_slice(), &handoff.descriptors()].concat())?;
     drop((commands, handoff));
 

@@ -1,0 +1,38 @@
+//! Lets a container answer those who connect to it. A run has no route, and so none of this.
+
+use aya_ebpf::{macros::cgroup_skb, programs::SkBuffContext};
+
+use crate::{
+    PASS, PEERS,
+    abi::{ANY_PORT, INBOUND, Source, TCP, UDP, UDP_PORTS},
+    filter::Packet,
+    kernel,
+};
+
+/// Notes who sent a datagram to a published port.
+#[cgroup_skb(ingress)]
+fn osh_ingress(ctx: SkBuffContext) -> i32 {
+    if let Some(packet) = Packet::read(&ctx)
+        && packet.source.protocol == UDP
+        && (kernel::udp_port(0) == ANY_PORT
+            || (0..UDP_PORTS).any(|index| kernel::udp_port(index) == packet.port))
+    {
+        let _ = PEERS.insert(packet.source, packet.port, 0);
+    }
+    PASS
+}
+
+#[inline(always)]
+pub fn is_reply(ctx: &SkBuffContext, packet: &Packet) -> bool {
+    match packet.source.protocol {
+        TCP => {
+            kernel::is_listening(ctx)
+                || kernel::origin_of_packet(ctx).is_some_and(|origin| origin.protocol == INBOUND)
+        }
+        UDP => {
+            let peer = Source { address: packet.destination, port: packet.port, protocol: UDP };
+            kernel::port_reached_by(&peer) == Some(packet.source.port)
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,208 @@
+//! `attach` and `detach`: a container that exists, under a sandbox's network policy.
+
+use std::{
+    fs,
+    os::fd::AsFd,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Keeper,
+    link::Link,
+    protocol::{Attachment, Built, Job},
+    root::vetting,
+};
+use crate::{
+    capture::Handoff,
+    config::Home,
+    os::{self, channel::Channel, paths::write_whole, raw, text::random_hex},
+    policy::Policy,
+    proxy::{RunInfo, RunKind},
+};
+
+pub struct Container {
+    /// What to call it.
+    pub name: String,
+    pub(super) attachment: Attachment,
+    /// Its resolv.conf, where the keeper could not see it yet.
+    pub(super) resolver: Option<String>,
+}
+
+/// Kept on disk, since the programs outlive our processes.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Attached {
+    pub run: String,
+    pub name: String,
+    pub sandbox: String,
+    pub cgroup: PathBuf,
+}
+
+impl Container {
+    pub fn of_process(pid: i32) -> Self {
+        Self {
+            name: format!("pid {pid}"),
+            attachment: Attachment { pid, udp_ports: Vec::new(), at_start: false },
+            resolver: None,
+        }
+    }
+
+    /// Asks Docker, and then Podman.
+    pub fn find(name: &str) -> Result<Self> {
+        let ask = |engine: &str, words: &[&str]| {
+            let output = Command::new(engine)
+                .args(words)
+                .args(["--", name])
+                .stdin(Stdio::null())
+                .output()
+                .with_context(|| engine.to_owned())?;
+            ensure!(output.status.success(), "{engine}: {}", String::from_utf8_lossy(&output.stderr).trim());
+            Ok(String::from_utf8(output.stdout)?)
+        };
+        let mut complaints = String::new();
+        for engine in ["docker", "podman"] {
+            match ask(engine, &["container", "inspect", "--format", "{{.State.Pid}}"]) {
+                Ok(pid) => {
+                    let mut container = Self { name: name.into(), ..Self::of_process(pid.trim().parse()?) };
+                    ensure!(container.attachment.pid > 0, "the container {name} is not running");
+                    let ports = ask(engine, &["port"])?;
+                    container.attachment.udp_ports =
+                        ports.lines().filter_map(|line| line.split_once("/udp")?.0.parse().ok()).collect();
+                    container.attachment.udp_ports.dedup();
+                    return Ok(container);
+                }
+                Err(error) => complaints += &format!("\n  {error:#}"),
+            }
+        }
+        bail!("no container {name} was found:{complaints}")
+    }
+}
+
+impl Attached {
+    pub fn all(home: &Home) -> Vec<Self> {
+        let paths = fs::read_dir(home.runs()).into_iter().flatten().flatten().map(|entry| entry.path());
+        let records = paths.filter(|path| path.extension().is_some_and(|end| end == "attached"));
+        records.filter_map(|path| serde_json::from_slice(&fs::read(path).ok()?).ok()).collect()
+    }
+
+    /// Has its keeper, if that still lives, leave the gateway and exit.
+    fn forget(&self, home: &Home) {
+        if let Ok(keeper) = Channel::connect(&home.run_file(&self.run, "sock")) {
+            let _ = keeper.ask::<()>(&(), &[]);
+        }
+        home.remove_run_files(&self.run);
+        let _ = fs::remove_file(home.run_file(&self.run, "attached"));
+    }
+}
+
+/// Returns once the policy holds. A process in the background keeps the descriptors until the container ends.
+pub fn attach(
+    home: &Home,
+    policy: &Policy,
+    fingerprint: u64,
+    container: Container,
+    audit: bool,
+    keeper: Keeper,
+) -> Result<Attached> {
+    let Container { name, attachment, resolver } = container;
+    let (built, descriptors) = keeper
+        .order::<Built>(&Job::Attach(attachment))
+        .with_context(|| format!("{name} can't be attached"))?;
+    Attached::all(home)
+        .iter()
+        .filter(|old| old.cgroup == built.cgroup_folder)
+        .for_each(|old| old.forget(home));
+    let record = Attached {
+        run: random_hex(6),
+        name,
+        sandbox: policy.name.to_string(),
+        cgroup: built.cgroup_folder.clone(),
+    };
+    write_whole(&home.run_file(&record.run, "attached"), &serde_json::to_vec(&record)?, 0o600)?;
+    let info = RunInfo {
+        id: record.run.clone(),
+        kind: RunKind::Container,
+        sandbox: policy.name.clone(),
+        command: record.name.clone(),
+        audit,
+        started: jiff::Timestamp::now(),
+        cgroup: built.cgroup,
+        cgroup_folder: built.cgroup_folder,
+        init: 0,
+        search: crate::dns::search_domains(resolver.unwrap_or(built.resolver).as_bytes()),
+    };
+    let (handoff, (ours, theirs)) = (Handoff::from_descriptors(descriptors)?, Channel::pair()?);
+    raw::fork(|| {
+        let opened = os::leave_terminal().map_err(Into::into).and_then(|()| {
+            let knocks = Channel::listen(&home.run_file(&record.run, "sock"))?;
+            Ok((knocks, Link::open(home, &[], info, fingerprint, handoff, || true)?))
+        });
+        match opened {
+            Ok((knocks, link)) => i32::from(
+                theirs
+                    .answer(Ok(()), &[])
+                    .and_then(|()| hold(home, &record, &keeper, &knocks, &link))
+                    .is_err(),
+            ),
+            Err(error) => i32::from(theirs.answer::<()>(Err(error), &[]).is_ok()),
+        }
+    })?;
+    drop(theirs);
+    let closed = "the container is closed to the network until `openshell detach`, or another attach";
+    ours.receive::<Result<(), String>>()?.0.map_err(anyhow::Error::msg).context(closed)?;
+    Ok(record)
+}
+
+/// With no container named, the only one that is attached. Returns its name.
+pub fn detach(
+    home: &Home,
+    container: Option<Container>,
+    keeper: impl FnOnce() -> Result<Keeper>,
+) -> Result<String> {
+    let mut records = Attached::all(home);
+    let (name, cgroup) = match container {
+        Some(container) => (container.name, vetting::cgroup_of(container.attachment.pid)?.folder),
+        None => match &records.iter().filter(|record| record.cgroup.exists()).collect::<Vec<_>>()[..] {
+            [] => bail!("nothing is attached"),
+            [only] => (only.name.clone(), only.cgroup.clone()),
+            several => bail!(
+                "say which: {}",
+                several.iter().map(|record| record.name.as_str()).collect::<Vec<_>>().join(", ")
+            ),
+        },
+    };
+    records.retain(|record| record.cgroup == cgroup);
+    let (released, _) = keeper()?.order::<bool>(&Job::Detach(cgroup))?;
+    records.iter().for_each(|record| record.forget(home));
+    ensure!(released, "{name} is not attached");
+    Ok(name)
+}
+
+/// Waits for the container's end, or for `detach`.
+fn hold(
+    home: &Home,
+    record: &Attached,
+    keeper: &Keeper,
+    knocks: &std::os::unix::net::UnixListener,
+    link: &Link,
+) -> std::io::Result<()> {
+    let gone = keeper.watch()?;
+    let asker = loop {
+        if let [true, _] = os::wait_readable([Some(gone.as_fd()), Some(knocks.as_fd())])? {
+            break None;
+        }
+        // A knock that says nothing only asks whether we are alive.
+        let asker = Channel(knocks.accept()?.0);
+        if asker.receive::<()>().is_ok() {
+            break Some(asker);
+        }
+    };
+    link.finish(if asker.is_some() { "was detached" } else { "ended" }.into());
+    if os::cgroup::members(&record.cgroup).unwrap_or_default().is_empty() {
+        let _ = fs::remove_file(home.run_file(&record.run, "attached"));
+    }
+    asker.map_or(Ok(()), |asker| asker.answer(Ok(()), &[]))
+}

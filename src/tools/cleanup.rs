@@ -1,0 +1,158 @@
+//! Finds and removes what a crash left. Policies, keys, logs and private homes are never on the list.
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use crate::{
+    audit::{Event, Kind},
+    config::Home,
+    control::Client,
+    os::channel::Channel,
+    sandbox::{Attached, Keeper, root::cgroup},
+};
+
+/// Anything younger may belong to a process that is only starting.
+const SETTLED: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default, Serialize)]
+pub struct Plan {
+    pub remove: Vec<Item>,
+    /// Ours, but in use.
+    pub keep: Vec<Item>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Item {
+    pub path: PathBuf,
+    pub what: String,
+    #[serde(skip)]
+    is_cgroup: bool,
+}
+
+impl Plan {
+    pub fn make(home: &Home) -> Self {
+        let mut plan = Self::default();
+        let mut add = |path: PathBuf, what: &str, free: bool, is_cgroup| {
+            if free { &mut plan.remove } else { &mut plan.keep }.push(Item {
+                path,
+                what: what.into(),
+                is_cgroup,
+            });
+        };
+        for folder in cgroups("/sys/fs/cgroup".as_ref()) {
+            let free = cgroup::claim(&folder).is_some()
+                && crate::os::cgroup::members(&folder).is_ok_and(|members| members.is_empty());
+            add(folder, "a run's cgroup", free, true);
+        }
+        let (attached, answers) = (Attached::all(home), |socket: &Path| Channel::connect(socket).is_ok());
+        let mut runs_exist = false;
+        for path in entries(&home.runs()) {
+            let Some(run) = named(&path, "", 12) else { continue };
+            let alive = answers(&home.run_file(&run, "sock"));
+            runs_exist |= alive;
+            match attached.iter().find(|record| record.run == run && record.cgroup.exists()) {
+                Some(record) if !alive => add(
+                    path,
+                    &format!("{} is closed, and has no keeper: attach or detach it", record.name),
+                    false,
+                    false,
+                ),
+                _ => add(path, "a run's file", !alive, false),
+            }
+        }
+        let idle = |home: &Home| home.lock_file("gateway").is_ok_and(|lock| lock.try_lock().is_ok());
+        if home.socket().exists() {
+            add(home.socket(), "the gateway's socket", idle(home), false);
+        }
+        for path in entries(&home.state("cache")) {
+            let free = !runs_exist && is_settled(&path);
+            add(path, "a file made for runs, and made again when needed", free, false);
+        }
+        let folders = [home.policies(), home.policies().join("includes"), home.state(""), home.runs()];
+        for path in folders
+            .iter()
+            .flat_map(|folder| entries(folder))
+            .filter(|path| path.extension().is_some_and(|end| end == "tmp"))
+        {
+            if named(&path, ".", 12).is_some() {
+                add(path.clone(), "an unfinished write", is_settled(&path), false);
+            }
+        }
+        let is_ours = |path: &PathBuf| {
+            fs::symlink_metadata(path)
+                .is_ok_and(|found| found.is_dir() && found.uid() == nix::unistd::geteuid().as_raw())
+        };
+        for root in entries(&std::env::temp_dir())
+            .filter(|path| named(path, "openshell-", 24).is_some())
+            .filter(is_ours)
+        {
+            let throwaway = Home { root };
+            if throwaway.state("providers.json").is_symlink() {
+                let free = is_settled(&throwaway.root) && idle(&throwaway);
+                add(throwaway.root, "the home of a `run --policy`", free, false);
+            }
+        }
+        plan
+    }
+
+    /// Removes what is still free, and logs each item as a receipt. Returns them.
+    pub fn carry_out(&self, home: &Home, keeper: impl FnOnce() -> Result<Keeper>) -> Result<Vec<Item>> {
+        let keeper = self.remove.iter().any(|item| item.is_cgroup).then(keeper).transpose()?;
+        let (still_free, mut removed) = (Self::make(home).remove, Vec::new());
+        let items = || self.remove.iter().filter(|item| still_free.contains(item));
+        if let Some(keeper) = keeper {
+            keeper.sweep(items().filter(|item| item.is_cgroup).map(|item| item.path.clone()).collect())?;
+        }
+        for item in items() {
+            let path = &item.path;
+            match item.is_cgroup {
+                true if path.exists() => continue,
+                true => Ok(()),
+                false if path.is_dir() => fs::remove_dir_all(path),
+                false => fs::remove_file(path),
+            }
+            .with_context(|| format!("removing {}", path.display()))?;
+            Client::log(
+                home,
+                Event::notice(Kind::Cleanup, format!("removed {}, {}", path.display(), item.what)),
+            )?;
+            removed.push(item.clone());
+        }
+        Ok(removed)
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The id in a name that we made: a prefix, and so many hexadecimal digits.
+fn named(path: &Path, prefix: &str, digits: usize) -> Option<String> {
+    let id = path.file_stem()?.to_str()?.strip_prefix(prefix)?;
+    (id.len() == digits && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.into())
+}
+
+fn is_settled(path: &Path) -> bool {
+    fs::symlink_metadata(path)
+        .and_then(|found| found.modified())
+        .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > SETTLED))
+}
+
+fn cgroups(folder: &Path) -> Vec<PathBuf> {
+    let children = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    children
+        .map(|entry| entry.path())
+        .flat_map(|path| if cgroup::is_ours(&path) { vec![path] } else { cgroups(&path) })
+        .collect()
+}

@@ -1,0 +1,203 @@
+//! Checks all that a run depends on, and then tries one.
+
+use std::{
+    io::{Read, Write},
+    net::{Ipv4Addr, TcpListener, TcpStream},
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
+use serde::Serialize;
+
+use super::cleanup;
+use crate::{
+    capture::Identifier,
+    config::{Home, Settings},
+    control::{Client, Request},
+    os::{cgroup::Place, privilege::is_root, text::counted},
+    policy::Folder,
+    runtime::Status,
+    sandbox::{Keeper, Throwaway},
+};
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub status: Grade,
+    pub detail: String,
+    pub fix: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grade {
+    Ok,
+    /// Runs work, but not all is well.
+    Warning,
+    Failed,
+}
+
+pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
+    let check = |name, bad, fix, result: Result<String>| match result {
+        Ok(detail) => Check { name, status: Grade::Ok, detail, fix: None },
+        Err(error) => Check { name, status: bad, detail: format!("{error:#}"), fix: Some(fix) },
+    };
+    let status: Option<Status> = Client::connect(home).and_then(|client| client.ask(&Request::Status)).ok();
+    let cgroups = Place::of(std::process::id() as i32, None)
+        .map(|place| format!("version 2, at {}", place.folder.display()));
+    let policy = folder.and_then(|folder| match folder.load().problems.first_error() {
+        Some(problem) => bail!(problem.summary()),
+        None => Ok("valid".into()),
+    });
+    let leftovers = match cleanup::Plan::make(home).remove.len() {
+        0 => Ok("none".into()),
+        count => Err(anyhow::anyhow!("{} can be removed", counted(count, "item"))),
+    };
+    let pids = Identifier::sees_real_pids()
+        .then(|| "can be identified".into())
+        .context("this is a PID namespace, so programs are unknown and `process` rules refused");
+    use Grade::{Failed, Warning};
+    vec![
+        check("kernel", Failed, "use Linux 6.1 or later", kernel()),
+        check("cgroups", Failed, "mount cgroup2, or boot with systemd.unified_cgroup_hierarchy=1", cgroups),
+        check("ebpf", Failed, "use a kernel built with CONFIG_BPF_SYSCALL and CONFIG_CGROUP_BPF", ebpf()),
+        check("landlock", Failed, "add landlock to the kernel's lsm= boot option", landlock()),
+        check("sudo", Failed, "get sudo rights, or have root start runs with `--user NAME`", sudo()),
+        check("programs", Warning, "run OpenShell on the host, and attach containers from there", pids),
+        check("policy", Failed, "`openshell policy validate` shows each problem and its fix", policy),
+        check("settings", Failed, "correct config.yaml", Settings::load(home).map(|_| "valid".into())),
+        check(
+            "ports",
+            Warning,
+            "set `listen` or `proxy` in config.yaml to a free port",
+            ports(home, status.as_ref()),
+        ),
+        check(
+            "gateway",
+            Warning,
+            "`openshell status` says more, and so does logs/gateway.log",
+            gateway(status.as_ref()),
+        ),
+        check("leftovers", Warning, "run `openshell cleanup`", leftovers),
+        check(
+            "self-test",
+            Failed,
+            "mend what failed above; if nothing did, the message names the cause",
+            self_test(home),
+        ),
+    ]
+}
+
+fn kernel() -> Result<String> {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let version: Vec<u32> =
+        release.split(['.', '-']).take(2).filter_map(|number| number.parse().ok()).collect();
+    ensure!(version >= vec![6, 1], "Linux {release} is too old");
+    Ok(format!("Linux {release}"))
+}
+
+/// Loading a program takes root, so that is left to the self-test.
+fn ebpf() -> Result<String> {
+    ensure!(
+        std::path::Path::new("/proc/sys/kernel/unprivileged_bpf_disabled").exists(),
+        "this kernel has no bpf system call"
+    );
+    Ok("present; the self-test loads the programs".into())
+}
+
+fn landlock() -> Result<String> {
+    let has = |abi| {
+        Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(AccessFs::from_all(abi))
+            .is_ok()
+    };
+    ensure!(has(ABI::V2), "it is off, or older than its second version");
+    Ok(if has(ABI::V9) { "on, and guards Unix sockets too" } else { "on" }.into())
+}
+
+fn sudo() -> Result<String> {
+    if is_root() {
+        return Ok("not needed: this is root".into());
+    }
+    let output = Command::new(Keeper::sudo()?)
+        .args(["--non-interactive", "--list"])
+        .arg(std::env::current_exe()?)
+        .env("LC_ALL", "C")
+        .output()?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success() || said.contains("password is required"),
+        "it refuses to run openshell {}",
+        said.trim()
+    );
+    Ok(if output.status.success() { "allowed" } else { "will ask for a password" }.into())
+}
+
+fn ports(home: &Home, status: Option<&Status>) -> Result<String> {
+    if let Some(status) = status {
+        return Ok(format!("the dashboard is at {}", status.dashboard));
+    }
+    let settings = Settings::load(home).unwrap_or_default();
+    for address in [Some(settings.listen), settings.proxy].into_iter().flatten() {
+        TcpListener::bind(address).with_context(|| format!("{address} is taken"))?;
+    }
+    Ok(format!("{} is free", settings.listen))
+}
+
+fn gateway(status: Option<&Status>) -> Result<String> {
+    let Some(status) = status else { return Ok("not running; the next run starts it".into()) };
+    ensure!(
+        status.version == env!("CARGO_PKG_VERSION"),
+        "it is of version {}; stop it to upgrade",
+        status.version
+    );
+    match status.health.iter().find_map(|(part, fault)| Some((part, fault.as_ref()?))) {
+        Some((part, fault)) => bail!("{part}: {fault}"),
+        None => Ok(format!("healthy, with {}", counted(status.runs.len(), "run"))),
+    }
+}
+
+/// Two servers on loopback, of which a throwaway sandbox may reach one. No packet leaves the machine.
+fn self_test(home: &Home) -> Result<String> {
+    let (allowed, denied) =
+        (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
+    let ports = [allowed.local_addr()?.port(), denied.local_addr()?.port()].map(|port| port.to_string());
+    let (scratch, program) = (Throwaway::new(home)?, std::env::current_exe()?);
+    let policy = scratch.0.policies().join("doctor.yaml");
+    std::fs::write(&policy, format!("sandbox: doctor\nnetwork: {{allow: [\"localhost:{}\"]}}\n", ports[0]))?;
+    std::thread::spawn(move || allowed.accept().and_then(|(mut client, _)| client.write_all(b"passed")));
+    let mut run = Command::new(&program);
+    run.arg("run").arg("--policy").arg(&policy).arg(format!("--bind={}:/run/probe:r", program.display()));
+    let output = run
+        .args(["--", "/run/probe", "__probe"])
+        .args(ports)
+        .env("OPENSHELL_HOME", &scratch.0.root)
+        .stdin(Stdio::null())
+        .output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    denied.set_nonblocking(true)?;
+    ensure!(denied.accept().is_err(), "a denied connection reached its server");
+    Ok("an allowed connection passed, and denied ones did not".into())
+}
+
+/// The self-test's command, inside the sandbox.
+pub fn probe(allowed: u16, denied: u16) -> Result<()> {
+    let fetch = |host: &str, port, request: &str| {
+        let (mut stream, mut reply) = (TcpStream::connect((host, port))?, String::new());
+        stream.set_read_timeout(Some(Duration::from_secs(20)))?;
+        stream.write_all(request.as_bytes())?;
+        stream.read_to_string(&mut reply).map(|_| reply)
+    };
+    ensure!(
+        fetch("127.0.0.1", allowed, "").context("the allowed connection failed")? == "passed",
+        "the allowed connection got the wrong reply"
+    );
+    ensure!(fetch("127.0.0.1", denied, "").is_err(), "a denied connection was made");
+    let reply = fetch("denied.invalid", 80, "GET / HTTP/1.0\r\nHost: denied.invalid\r\n\r\n")
+        .context("the gateway did not explain a denial")?;
+    ensure!(reply.contains(" 403 "), "a denied request was not refused");
+    Ok(())
+}
