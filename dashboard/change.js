@@ -17,19 +17,21 @@ let proposed;
  * @param {LogEvent} event
  */
 export function allowButton(event) {
-  return allowButtonFor(targetOf(event), event.sandbox, event.hint);
+  return allowButtonFor(targetOf(event), event.sandbox, event.hint, [event.method, event.path]);
 }
 
 /**
  * @param {string | null} target
  * @param {string} sandbox
  * @param {string | null} [hint] The command that would allow it, or else why none would.
+ * @param {(string | undefined)[] | null} [request] The method and the path that were judged.
  */
-export function allowButtonFor(target, sandbox, hint) {
+export function allowButtonFor(target, sandbox, hint, request) {
   if (!session.admin || !target || !hint?.startsWith("openshell policy allow ")) return null;
   const words = hint.split(" ");
   const flags = { private: words.includes("--private"), tcp: words.includes("--tcp") };
-  return button("button.small.grant", { action: "allow", target, sandbox, ...flags }, "Allow");
+  const [method, path] = (words.includes("--method") && request) || [];
+  return button("button.small.grant", { action: "allow", target, sandbox, method, path, ...flags }, "Allow");
 }
 
 /**
@@ -117,7 +119,7 @@ function consequence(edit) {
     {},
     "Programs in the sandbox ",
     code(edit.sandbox),
-    effect,
+    ...(edit.method ? [" will be able to send it ", code(`${edit.method} ${edit.path}`), "."] : [effect]),
     edit.private && h("strong", {}, " This name leads to an address inside your network."),
     edit.tcp && h("strong", {}, " Any protocol will pass on this port, with no name checked on the wire."),
   );

@@ -81,12 +81,17 @@ async function check() {
 }
 
 /** @param {Verdict} verdict */
-function verdict({ target, sandbox, decision, rule, source, hint, inspected }) {
+function verdict({ target, request, sandbox, decision, rule, source, hint, inspected }) {
   const isCommand = hint?.startsWith("openshell ");
   return h(
     `div.why.${decision}`,
     {},
-    h("div.line", {}, h("strong.grow", {}, VERDICTS[decision]), allowButtonFor(target, sandbox, hint)),
+    h(
+      "div.line",
+      {},
+      h("strong.grow", {}, VERDICTS[decision]),
+      allowButtonFor(target, sandbox, hint, request),
+    ),
     facts([
       ["Target", target],
       ["Sandbox", sandbox],

@@ -84,11 +84,22 @@
  * @property {boolean} allowed
  * @property {string} rule
  * @property {string | null} source
+ * @property {[string, string] | null} request
  * @property {string | null} hint
  * @property {boolean} inspected
  */
 
-/** @typedef {{action: "allow" | "deny", target: string, sandbox: string, private?: boolean, tcp?: boolean}} Edit */
+/**
+ * @typedef {object} Edit
+ * @property {"allow" | "deny"} action
+ * @property {string} target
+ * @property {string} sandbox
+ * @property {boolean} [private]
+ * @property {boolean} [tcp]
+ * @property {string} [method]
+ * @property {string} [path]
+ */
+
 /** @typedef {{file: string, line: number, removed: string[], added: string[]}} Change */
 /** @typedef {{applied: boolean, message: string, changes: Change[]}} EditResult */
 

@@ -296,7 +296,11 @@ impl NewRule {
 
     /// Limits it to one request, whose path is taken as it stands and not as a pattern.
     pub fn for_request(self, method: &str, path: &str) -> Self {
-        Self { methods: vec![method.to_ascii_uppercase()], paths: vec![globset::escape(path)], ..self }
+        Self {
+            methods: vec![method.to_ascii_uppercase()],
+            paths: super::RequestPath::new(path).patterns(),
+            ..self
+        }
     }
 
     pub fn item(&self) -> Item {

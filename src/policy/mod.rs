@@ -28,4 +28,4 @@ pub use model::{Action, Expectation, Limits, Listed, Network, Policy, PolicySet,
 pub use parse::{keys, program_path, sandbox_name};
 pub use pattern::{Breadth, HostPattern};
 pub use request_path::RequestPath;
-pub use verdict::Verdict;
+pub use verdict::{LOGGED_PATH, Verdict};

@@ -21,6 +21,8 @@ impl RequestPath {
             let by_segment =
                 sent.split('/').map(|segment| decode(segment).replace('/', "%2F")).collect::<Vec<_>>();
             readings = vec![by_segment.join("/"), decode(sent), decode(&decode(sent))];
+            // Some resolve dots first, and so take `%2e%2e` for a name.
+            readings.extend([false, true].map(|merge| decode(&remove_dots(sent, merge))));
             let variations: [fn(&str) -> String; 4] = [
                 |path| path.replace('\\', "/"),
                 |path| {
@@ -39,6 +41,14 @@ impl RequestPath {
             }
         }
         Self { sent: sent.into(), readings }
+    }
+
+    /// The patterns that an allow rule needs for this path, and no other. Patterns are decoded, and `%2A` must not become `*`.
+    pub(super) fn patterns(&self) -> Vec<String> {
+        self.readings
+            .iter()
+            .map(|path| globset::escape(path).replace('%', "[%]").replace('\\', "\\\\"))
+            .collect()
     }
 
     pub(super) fn matches(&self, globs: &Globs, any: bool) -> bool {

@@ -2,15 +2,20 @@
 
 use serde::Serialize;
 
-use super::{Action, Builtin, Outcome, Policy, Probe, Reason};
+use super::{Action, Builtin, Outcome, Policy, Probe, Reason, RequestPath, Rule};
 use crate::{
     net::{Host, Target},
-    os::text::shell_word,
+    os::text::{is_unsafe, shell_word},
 };
+
+/// The log keeps no more of a path, so a longer one could not be allowed from an event.
+pub const LOGGED_PATH: usize = 512;
 
 #[derive(Debug, Serialize)]
 pub struct Verdict {
     pub target: Target,
+    /// The method and the path, if the question named either.
+    pub request: Option<(String, String)>,
     pub sandbox: String,
     pub decision: Outcome,
     pub allowed: bool,
@@ -24,7 +29,10 @@ impl Policy {
     /// Looks no name up, so it says nothing of where a name leads.
     pub fn verdict(&self, probe: &Probe) -> Verdict {
         let decision = self.network.probe(probe, false);
+        let request = (probe.method.is_some() || probe.path.is_some())
+            .then(|| (probe.method.as_deref().unwrap_or("GET"), probe.path.as_deref().unwrap_or("/")));
         Verdict {
+            request: request.map(|(method, path)| (method.into(), path.into())),
             target: probe.target.clone(),
             sandbox: self.name.to_string(),
             decision: decision.outcome,
@@ -34,22 +42,31 @@ impl Policy {
             hint: if decision.outcome == Outcome::Allow {
                 String::new()
             } else {
-                self.hint(Some(&probe.target), &decision.reason)
+                self.hint(Some(&probe.target), request, &decision.reason)
             },
-            inspected: decision.inspect,
+            inspected: decision.inspect || (request.is_some() && self.reads_requests(&probe.target)),
         }
     }
 
-    /// The command that would allow a target, or else the reason why none would.
-    pub fn hint(&self, target: Option<&Target>, reason: &Reason) -> String {
-        let command = |target: &Target, flag: &str| {
-            format!("openshell policy allow {}{flag}{}", shell_word(&target.to_string()), self.flags)
+    /// Whether a rule has the requests to a target read.
+    pub fn reads_requests(&self, target: &Target) -> bool {
+        self.network.inspects && self.rules_on(target).any(|rule| rule.inspect || rule.filters_requests())
+    }
+
+    /// The command that would allow a target, or else the reason why none would. Where rules have methods or
+    /// paths, it allows the one request.
+    pub fn hint(&self, target: Option<&Target>, request: Option<(&str, &str)>, reason: &Reason) -> String {
+        let filtered = |target: &Target| self.rules_on(target).any(Rule::filters_requests);
+        let allow = |target: &Target| match request.filter(|_| filtered(target)) {
+            Some((method, path)) => self.request_hint(target, method, path),
+            None => self.command(target, ""),
         };
+        let command = |target, flags| self.command(target, flags);
         match (target, reason) {
             (Some(target), Reason::Rule(rule)) if rule.action == Action::Deny => {
                 let narrower = rule.host.exact().is_none() && rule.host.matches(&target.host);
                 if narrower {
-                    command(target, "")
+                    allow(target)
                 } else {
                     format!("remove or narrow the deny rule at {}", rule.source)
                 }
@@ -68,9 +85,55 @@ impl Policy {
                 Reason::Rule(_)
                 | Reason::Default(..)
                 | Reason::Builtin(Builtin::UNANSWERED | Builtin::DECLINED),
-            ) => command(target, ""),
+            ) => allow(target),
             (_, Reason::Builtin(builtin)) => builtin.explanation.into(),
             (None, _) => String::new(),
         }
+    }
+
+    fn request_hint(&self, target: &Target, method: &str, path: &str) -> String {
+        let probe = Probe {
+            target: target.clone(),
+            process: None,
+            method: Some(method.into()),
+            path: Some(path.into()),
+        };
+        // On equal hosts an ask beats the new rule, unless that takes its place.
+        if let Reason::Rule(rule) = self.network.probe(&probe, false).reason
+            && rule.action == Action::Ask
+            && rule.host.exact().is_some()
+        {
+            return match rule.filters_requests() {
+                true => format!("remove or narrow the ask rule at {}", rule.source),
+                false => self.command(target, ""),
+            };
+        }
+        let patterns = RequestPath::new(path).patterns();
+        let plain = |pattern: &String| {
+            pattern.starts_with('/') && !pattern.contains(is_unsafe) && !pattern.contains(['?', '#'])
+        };
+        if path.len() > LOGGED_PATH
+            || patterns.len() > 4
+            || !patterns.iter().all(plain)
+            || !method.chars().all(|c| c.is_ascii_alphabetic())
+        {
+            return "add a rule whose `methods` and `paths` cover this request".into();
+        }
+        let paths: String =
+            patterns.iter().map(|pattern| format!(" --path {}", shell_word(pattern))).collect();
+        self.command(target, &format!(" --method {}{paths}", method.to_ascii_uppercase()))
+    }
+
+    fn command(&self, target: &Target, flags: &str) -> String {
+        format!("openshell policy allow {}{flags}{}", shell_word(&target.to_string()), self.flags)
+    }
+
+    fn rules_on(&self, target: &Target) -> impl Iterator<Item = &Rule> {
+        let port = target.port;
+        self.network
+            .rules_for(&target.host)
+            .into_iter()
+            .map(|rule| &**rule)
+            .filter(move |rule| rule.ports.contains(port))
     }
 }

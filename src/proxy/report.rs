@@ -12,7 +12,7 @@ use crate::{
     capture::Process,
     net::{Host, Target},
     os::text::clipped,
-    policy::{Decision, Outcome, Policy, Reason},
+    policy::{Decision, LOGGED_PATH, Outcome, Policy, Reason},
 };
 
 /// What a decision was about.
@@ -30,6 +30,7 @@ pub struct Subject<'a> {
 /// A denial that has been logged.
 pub struct Refusal {
     target: Option<Target>,
+    request: Option<(String, String)>,
     reason: Reason,
     policy: Arc<Policy>,
     /// The policy has no name once its sandbox has been removed.
@@ -74,8 +75,12 @@ impl<'a> Subject<'a> {
 impl Session {
     pub(super) fn deny(&self, process: &Process, subject: Subject, reason: Reason) -> Refusal {
         let target = subject.host.ok().map(|host| Target { host: host.clone(), port: subject.port });
-        self.record(process, subject, &Decision::denied(reason.clone()));
-        Refusal { target, reason, policy: self.policy(), sandbox: self.info.sandbox.clone() }
+        let (policy, request) =
+            (self.policy(), subject.request.map(|(method, path)| (method.into(), path.into())));
+        let inspect =
+            request.is_some() && target.as_ref().is_some_and(|target| policy.reads_requests(target));
+        self.record(process, subject, &Decision { inspect, ..Decision::denied(reason.clone()) });
+        Refusal { target, request, reason, policy, sandbox: self.info.sandbox.clone() }
     }
 
     pub(super) fn record(&self, process: &Process, mut subject: Subject, decision: &Decision) {
@@ -150,7 +155,7 @@ impl Session {
             port: subject.port,
             protocol: Some(subject.protocol),
             method: clipped(method.as_bytes(), 32),
-            path: clipped(path.as_bytes(), 512),
+            path: clipped(path.as_bytes(), LOGGED_PATH),
             trigger: process.trigger.clone(),
             exe: process.exe.clone(),
             rule: decision.reason.label(),
@@ -161,7 +166,7 @@ impl Session {
             ..Event::default()
         };
         if decision.outcome != Outcome::Allow {
-            event.hint = self.policy().hint(event.target().as_ref(), &decision.reason);
+            event.hint = self.policy().hint(event.target().as_ref(), subject.request, &decision.reason);
         }
         event
     }
@@ -178,7 +183,8 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let target = self.target.as_ref().map_or("this request".into(), Target::to_string);
         writeln!(f, "OpenShell denied {target} in sandbox {}.\nRule: {}", self.sandbox, self.reason)?;
-        match self.policy.hint(self.target.as_ref(), &self.reason) {
+        let request = self.request.as_ref().map(|(method, path)| (method.as_str(), path.as_str()));
+        match self.policy.hint(self.target.as_ref(), request, &self.reason) {
             hint if matches!(self.reason, Reason::Builtin(builtin) if builtin.explanation == hint) => Ok(()),
             hint => writeln!(f, "Its owner can allow it, outside the sandbox: {hint}"),
         }
