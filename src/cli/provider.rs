@@ -93,6 +93,16 @@ fn add(context: &Context, arguments: &Add) -> Result<()> {
         arguments.path.iter().all(|start| start.starts_with('/')),
         "--path takes the start of a path, such as /bot"
     );
+    // After `--from-env $KEY` the key would be listed, and named in errors that the sandbox reads.
+    let is_name = |name: &String| {
+        let usual = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+        (name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(usual))
+            || std::env::var_os(name).is_some()
+    };
+    ensure!(
+        arguments.from_env.iter().flatten().all(is_name),
+        "--from-env takes a variable's name, not its value"
+    );
     let mut profile = Registry::load(&context.home)?.profile(&arguments.name).unwrap_or_default();
     let hosts = arguments.host.iter().map(|host| {
         NewRule::parse(Action::Allow, host).map(|rule| (rule.host, *rule.ports.ranges()[0].start()))

@@ -62,7 +62,7 @@ impl Keys {
             {
                 let secret =
                     key.secret().await.with_context(|| format!("the key of {name} is not to be had"))?;
-                let swap = Swap { placeholder: key.placeholder.clone(), secret };
+                let mut swap = Swap::new(key.placeholder.clone(), secret);
                 swap.apply(request, &key.profile.places)
                     .ok()
                     .with_context(|| format!("the key of {name} does not fit its place"))?;

@@ -148,6 +148,20 @@ impl Registry {
     }
 }
 
+impl Supply {
+    /// The text with the placeholder for the key, if it holds the key and that is known without running a command.
+    pub fn hide(&self, text: &str, placeholder: &str) -> Option<String> {
+        let Secret(key) = match self {
+            Self::Stored(secret) => secret.clone(),
+            Self::Env(name) => Secret::new(&std::env::var(name).ok()?).ok()?,
+            Self::Command(_) => return None,
+        };
+        // A short key would be found in other words.
+        (text.trim() == key || (key.len() >= 8 && text.contains(&key)))
+            .then(|| text.replace(&key, placeholder))
+    }
+}
+
 impl Secret {
     /// Takes off the white space that pasting and `echo` add.
     pub fn new(text: &str) -> Result<Self> {

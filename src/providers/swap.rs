@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{
-    HeaderMap, Method, Request, Uri,
+    HeaderMap, Request, Uri,
     header::{AUTHORIZATION, HeaderValue},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -12,25 +12,29 @@ use super::{Place, Secret};
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b':');
 
 pub struct Swap {
-    pub(super) placeholder: String,
-    pub(super) secret: Secret,
+    placeholder: String,
+    secret: Secret,
+    /// Basic credentials as we sent them, and as the client did.
+    encoded: Vec<(String, String)>,
 }
 
 impl Swap {
-    /// A TRACE request would be sent back to the client, key and all.
+    pub(super) fn new(placeholder: String, secret: Secret) -> Self {
+        Self { placeholder, secret, encoded: Vec::new() }
+    }
+
     pub(super) fn is_wanted<B>(request: &Request<B>, places: &[Place], placeholder: &str) -> bool {
         let in_headers = |place: &Place| {
             let values = header_of(place).into_iter().flat_map(|name| request.headers().get_all(name));
             values.into_iter().any(|value| in_header(place, value, placeholder, "").is_some())
         };
-        !request.method().as_str().eq_ignore_ascii_case(Method::TRACE.as_str())
-            && places
-                .iter()
-                .any(|place| in_headers(place) || in_target(place, request.uri(), placeholder, "").is_some())
+        places
+            .iter()
+            .any(|place| in_headers(place) || in_target(place, request.uri(), placeholder, "").is_some())
     }
 
     pub(super) fn apply<B>(
-        &self,
+        &mut self,
         request: &mut Request<B>,
         places: &[Place],
     ) -> Result<(), hyper::http::Error> {
@@ -39,6 +43,12 @@ impl Swap {
                 request.headers_mut().iter_mut().filter(|(name, _)| header_of(place) == Some(name.as_str()))
             {
                 if let Some(swapped) = in_header(place, value, &self.placeholder, &self.secret.0) {
+                    if *place == Place::Basic {
+                        let bare = |text: &str| {
+                            text.rsplit(' ').next().unwrap_or(text).trim_end_matches('=').to_owned()
+                        };
+                        self.encoded.push((bare(&swapped), bare(value.to_str().unwrap_or_default())));
+                    }
                     *value = swapped.try_into()?;
                     value.set_sensitive(true);
                 }
@@ -55,18 +65,17 @@ impl Swap {
     /// Puts the placeholder back where a reply's headers repeat the key, as a redirect may.
     pub fn undo(&self, headers: &mut HeaderMap) {
         let key = &self.secret.0;
-        let spellings = [
-            key.clone(),
-            utf8_percent_encode(key, ESCAPED).to_string(),
-            utf8_percent_encode(key, ESCAPED).to_string().replace(':', "%3A"),
-        ];
+        let escaped = utf8_percent_encode(key, ESCAPED).to_string();
+        let spellings = [key, &escaped, &escaped.replace(':', "%3A")];
+        let pairs = || {
+            let encoded = self.encoded.iter().map(|(sent, given)| (sent, given));
+            spellings.into_iter().map(|spelling| (spelling, &self.placeholder)).chain(encoded)
+        };
         // So short a key would be found in dates and lengths.
         for value in headers.values_mut().filter(|value| key.len() >= 8 && value.len() >= key.len()) {
             let text = String::from_utf8_lossy(value.as_bytes());
-            if spellings.iter().any(|spelling| text.contains(spelling)) {
-                let clean = spellings
-                    .iter()
-                    .fold(text.into_owned(), |text, spelling| text.replace(spelling, &self.placeholder));
+            if pairs().any(|(sent, _)| text.contains(sent)) {
+                let clean = pairs().fold(text.into_owned(), |text, (sent, given)| text.replace(sent, given));
                 *value = clean.try_into().unwrap_or(HeaderValue::from_static(""));
             }
         }
@@ -132,7 +141,7 @@ mod tests {
         let builder =
             headers.iter().fold(Request::get(target), |builder, (name, value)| builder.header(*name, *value));
         let mut request = builder.body(()).unwrap();
-        Swap { placeholder: "PH".into(), secret: Secret("k/y".into()) }.apply(&mut request, &places).unwrap();
+        Swap::new("PH".into(), Secret("k/y".into())).apply(&mut request, &places).unwrap();
         request
             .headers()
             .values()

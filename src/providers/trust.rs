@@ -16,7 +16,7 @@ use crate::{config::Home, os::paths::write_whole};
 
 /// Files in the OpenShell home's cache.
 pub struct Trust {
-    /// The sandbox's certificate alone.
+    /// The sandbox's certificate, and those that the owner has Node add to its own.
     pub own: PathBuf,
     pub bundle: PathBuf,
     pub java: PathBuf,
@@ -45,21 +45,26 @@ impl Trust {
                 .chain(CertificateDer::pem_slice_iter(own.as_bytes()))
                 .flatten()
         };
+        let extra =
+            std::env::var_os("NODE_EXTRA_CA_CERTS").and_then(|path| fs::read(path).ok()).unwrap_or_default();
         let mut hasher = DefaultHasher::new();
-        (&own, &hosts).hash(&mut hasher);
+        (&own, &hosts, &extra).hash(&mut hasher);
         let path = |ending: &str| home.state(&format!("cache/trust-{:016x}{ending}", hasher.finish()));
         let trust = Self { own: path(".crt"), bundle: path(".pem"), java: path(".jks") };
         Home::make_private(&home.state("cache"))?;
-        provide(&trust.own, || own.clone().into())?;
-        provide(&trust.bundle, || {
-            certificates()
-                .map(|der| pem::encode(&pem::Pem::new("CERTIFICATE", der.to_vec())).replace('\r', ""))
-                .collect::<String>()
-                .into()
+        provide(&trust.own, || {
+            [own.as_bytes(), &in_pem(CertificateDer::pem_slice_iter(&extra).flatten())].concat()
         })?;
+        provide(&trust.bundle, || in_pem(certificates()))?;
         provide(&trust.java, || java_key_store(&certificates().collect::<Vec<_>>()))?;
         Ok(trust)
     }
+}
+
+fn in_pem<'a>(certificates: impl Iterator<Item = CertificateDer<'a>>) -> Vec<u8> {
+    let encode =
+        |der: CertificateDer| pem::encode(&pem::Pem::new("CERTIFICATE", der.to_vec())).replace('\r', "");
+    certificates.map(encode).collect::<String>().into()
 }
 
 fn provide(path: &Path, make: impl FnOnce() -> Vec<u8>) -> std::io::Result<()> {

@@ -33,8 +33,8 @@ pub struct Connection {
     pub grants: Mutex<Vec<Arc<Grant>>>,
     /// What a person allowed it once, so that a tunnel's hello does not ask again.
     pub approved: Mutex<Option<Target>>,
-    /// The client is to get a reset, and not a clean end.
-    pub broken: AtomicBool,
+    /// Both sides are to get a reset, and not a clean end.
+    pub broken: Arc<AtomicBool>,
     /// Nothing of the client's waits to be passed on: its input has ended, or it has had an answer from us.
     pub delivered: AtomicBool,
     pub closing: Notify,
@@ -67,7 +67,7 @@ impl Connection {
             started: Instant::now(),
             grants: Mutex::default(),
             approved: Mutex::default(),
-            broken: AtomicBool::new(false),
+            broken: Arc::default(),
             delivered: AtomicBool::new(false),
             closing: Notify::new(),
         });

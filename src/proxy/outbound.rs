@@ -7,13 +7,17 @@ use std::{
 };
 
 use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use crate::net::{Host, tls};
 
 /// Checks the server against the host's trust store, which `SSL_CERT_FILE` and `SSL_CERT_DIR` replace.
-pub async fn secure(stream: TcpStream, host: &Host, offer_h2: bool) -> io::Result<TlsStream<TcpStream>> {
+pub async fn secure<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
+    host: &Host,
+    offer_h2: bool,
+) -> io::Result<TlsStream<S>> {
     let name = ServerName::try_from(host.to_string()).map_err(io::Error::other)?;
     tokio::time::timeout(Duration::from_secs(30), TlsConnector::from(config(offer_h2)?).connect(name, stream))
         .await?

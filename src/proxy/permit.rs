@@ -74,6 +74,21 @@ impl Permit {
         checked.inspect_err(|error| self.fail(error))
     }
 
+    /// For one more try of a request that is logged already. It keeps to the address that a reload would judge.
+    pub fn again(&self) -> Self {
+        let address = self.grant.address.get().copied().flatten();
+        let grant = Arc::new(Grant { intent: self.grant.intent.clone(), address: OnceLock::new() });
+        Self {
+            connection: self.connection.clone(),
+            grant,
+            decision: self.decision.clone(),
+            protocol: self.protocol,
+            addresses: address.map_or_else(|| self.addresses.clone(), |address| Ok(vec![address])),
+            judged_by: self.judged_by.clone(),
+            state: State::Logged,
+        }
+    }
+
     /// The upstream proxy that it goes through, if any.
     pub fn via<'a>(&self, services: &'a Services) -> Option<&'a Via> {
         services.via(&self.grant.intent.target, self.addresses.as_deref().ok())

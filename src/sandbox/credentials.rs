@@ -1,6 +1,9 @@
 //! Gives a run its placeholders, and has its programs trust the sandbox's certificate authority.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -34,32 +37,41 @@ pub fn provide(home: &Home, policy: &Policy, view: &mut View, variables: &mut Va
     view.show(BUNDLE.as_ref(), &trust.bundle);
     Trust::BUNDLES.iter().for_each(|path| view.replace(path.as_ref(), &trust.bundle));
     java_stores().for_each(|path| view.replace(&path, &trust.java));
-    let mut set = |name: &str, value: &str| drop(variables.insert(name.into(), value.into()));
-    BUNDLE_VARIABLES.iter().for_each(|name| set(name, BUNDLE));
-    set("NODE_EXTRA_CA_CERTS", OWN);
+    BUNDLE_VARIABLES.iter().for_each(|name| set(variables, name, BUNDLE));
+    set(variables, "NODE_EXTRA_CA_CERTS", OWN);
 
     let registry = Registry::load(home)?;
     for name in policy.providers.iter().map(|provider| &provider.name) {
-        let profile = registry.profile(name).filter(|_| registry.supply(name).is_some());
-        let profile = profile.with_context(|| {
+        let (profile, supply) = registry.profile(name).zip(registry.supply(name)).with_context(|| {
             format!("the provider {name} has no key; give it one with `openshell provider add {name}`")
         })?;
         let placeholder = Registry::placeholder(home, &policy.name, name, &profile)?;
-        profile.variables.iter().for_each(|variable| set(variable, &placeholder));
-        // git reads no such variable. A header needs no credential helper, which `commands` might forbid.
+        // The policy may pass a variable of another name that holds the same key.
+        for value in variables.values_mut() {
+            if let Some(hidden) = supply.hide(&value.to_string_lossy(), &placeholder) {
+                *value = hidden.into();
+            }
+        }
+        profile.variables.iter().for_each(|variable| set(variables, variable, &placeholder));
         if name == "github" {
-            set("GIT_CONFIG_COUNT", "1");
-            set("GIT_CONFIG_KEY_0", "http.https://github.com/.extraHeader");
-            set(
-                "GIT_CONFIG_VALUE_0",
-                &format!(
-                    "Authorization: Basic {}",
-                    BASE64_STANDARD.encode(format!("x-access-token:{placeholder}"))
-                ),
-            );
+            sign_git_in(variables, &placeholder);
         }
     }
     Ok(())
+}
+
+fn set(variables: &mut Variables, name: &str, value: &str) {
+    variables.insert(name.into(), value.into());
+}
+
+/// git reads no token from a variable. A header needs no credential helper, which `commands` might forbid.
+fn sign_git_in(variables: &mut Variables, placeholder: &str) {
+    let count = variables.get(OsStr::new("GIT_CONFIG_COUNT")).and_then(|count| count.to_str()?.parse().ok());
+    let index: u16 = count.unwrap_or(0);
+    let pair = BASE64_STANDARD.encode(format!("x-access-token:{placeholder}"));
+    set(variables, "GIT_CONFIG_COUNT", &(u32::from(index) + 1).to_string());
+    set(variables, &format!("GIT_CONFIG_KEY_{index}"), "http.https://github.com/.extraHeader");
+    set(variables, &format!("GIT_CONFIG_VALUE_{index}"), &format!("Authorization: Basic {pair}"));
 }
 
 /// The system's, and those of the Java installations that PATH and JAVA_HOME lead to.

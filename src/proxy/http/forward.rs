@@ -3,6 +3,7 @@
 use std::{
     io,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -11,20 +12,30 @@ use http_body_util::Either;
 use hyper::{
     Request, Response, StatusCode, Version,
     body::{Frame, Incoming, SizeHint},
+    ext::ReasonPhrase,
     header,
     upgrade::{OnUpgrade, Upgraded},
 };
 use hyper_util::rt::TokioIo;
 
-use super::{Exchange, Reply, Sequel, servers::Sender, text};
-use crate::proxy::permit::Permit;
+use super::{
+    Door, Exchange, Reply, Sequel,
+    request::methods,
+    servers::{Sender, Server},
+    text,
+};
+use crate::{providers::Swap, proxy::permit::Permit};
 
-/// A reply's body. It holds the permit, so that a reload can end a long reply.
+const MAX_TRIES: usize = 4;
+
+/// A request's body or a reply's. It holds the permit, so that a reload can end a long one.
 pub struct Body {
     inner: Incoming,
-    permit: Option<Permit>,
+    permit: Arc<Permit>,
     /// HTTP/1 can report a failure only by resetting the whole connection.
     resets: bool,
+    /// To be undone in the trailers.
+    swaps: Vec<Swap>,
 }
 
 impl Exchange {
@@ -34,57 +45,108 @@ impl Exchange {
         mut permit: Permit,
     ) -> io::Result<Reply> {
         let h2 = request.version() == Version::HTTP_2;
-        let (session, target) = (&self.connection.session, permit.grant.intent.target.clone());
         let upgrade = prepare(&mut request, permit.decision.inspect);
-        let ready = async {
-            let server = self.server(&mut permit, h2, upgrade.is_some()).await?;
-            server.address(&mut request, &session.services)?;
-            let swaps = if server.secure {
-                session.services.keys.insert(&session.policy(), &target, &mut request).await
-            } else {
-                Ok(Vec::new())
-            };
-            anyhow::Ok((
-                server,
-                swaps.inspect_err(|error| session.services.note_fault("keys", format!("{error:#}")))?,
-            ))
-        };
-        let (mut server, swaps) = match ready.await {
+        // A proxy may answer TRACE itself, with the password that we gave it.
+        let tunnel = upgrade.is_some() || is_trace(&request);
+        let (server, swaps) = match self.make_ready(&mut request, &mut permit, tunnel).await {
             Ok(ready) => ready,
             Err(error) => {
                 permit.fail(&format_args!("{error:#}"));
-                return Ok(text(
-                    StatusCode::BAD_GATEWAY,
-                    format!("OpenShell allowed {target}, but could not reach it: {error:#}\n"),
-                ));
+                return Ok(unreachable(&permit, &format!("{error:#}")));
             }
         };
         permit.log();
-        let response = match &mut server.sender {
-            Sender::Http1(sender) => Either::Left(sender.send_request(request)),
-            Sender::Http2(sender) => Either::Right(sender.send_request(request)),
-        };
-        self.keep(server);
-        let response = match response {
-            Either::Left(response) => response.await,
-            Either::Right(response) => response.await,
-        };
+        let (permit, by_proxy) = (Arc::new(permit), server.is_proxy);
+        let body = |inner, resets, swaps| Body { inner, permit: permit.clone(), resets, swaps };
+        let request = request.map(|inner| body(inner, false, Vec::new()));
+        let response = self.send(server, request, &permit).await;
         let broken = |error: io::Error| {
             if !h2 {
                 self.connection.close();
             }
             error
         };
-        let mut response: Response<Incoming> = response.map_err(io::Error::other).map_err(broken)?;
-        swaps.iter().for_each(|swap| swap.undo(response.headers_mut()));
-        let mut permit = Some(permit);
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let (client, permit) =
-                upgrade.zip(permit.take()).ok_or(io::ErrorKind::InvalidData.into()).map_err(broken)?;
-            *self.sequel.lock() = Some((client, Sequel::Upgraded(hyper::upgrade::on(&mut response), permit)));
+        let mut response = response.map_err(broken)?;
+        if by_proxy && is_proxys_own(&response) {
+            let why = format!("the upstream proxy answered {}", response.status().as_u16());
+            return Ok(unreachable(&permit, &why));
         }
-        Ok(response.map(|inner| Either::Left(Body { inner, permit, resets: !h2 })))
+        for swap in &swaps {
+            swap.undo(response.headers_mut());
+            response.extensions_mut().remove::<ReasonPhrase>();
+        }
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let client = upgrade.ok_or(io::ErrorKind::InvalidData.into()).map_err(broken)?;
+            let server = hyper::upgrade::on(&mut response);
+            *self.sequel.lock() = Some((client, Sequel::Upgraded(server, permit.clone())));
+        }
+        Ok(response.map(|inner| Either::Left(body(inner, !h2, swaps))))
     }
+
+    /// An HTTP/2 server's GOAWAY shows only when a request is handed back unsent. That one goes to a new connection.
+    async fn send(
+        &self,
+        mut server: Server,
+        mut request: Request<Body>,
+        permit: &Permit,
+    ) -> io::Result<Response<Incoming>> {
+        for _ in 0..MAX_TRIES {
+            let sent = match &mut server.sender {
+                Sender::Http1(sender) => Either::Left(sender.send_request(request)),
+                Sender::Http2(sender) => Either::Right(sender.try_send_request(request)),
+            };
+            self.keep(server);
+            request = match sent {
+                Either::Left(sent) => return sent.await.map_err(io::Error::other),
+                Either::Right(sent) => match sent.await {
+                    Ok(response) => return Ok(response),
+                    Err(mut error) => {
+                        error.take_message().ok_or_else(|| io::Error::other(error.into_error()))?
+                    }
+                },
+            };
+            server = self.server(&mut permit.again(), true, true).await?;
+            server.address(&mut request, &self.connection.session.services).map_err(io::Error::other)?;
+        }
+        Err(io::ErrorKind::ConnectionAborted.into())
+    }
+
+    /// The keys come first: a password manager may take longer than a server keeps an idle connection.
+    async fn make_ready(
+        &self,
+        request: &mut Request<Incoming>,
+        permit: &mut Permit,
+        tunnel: bool,
+    ) -> anyhow::Result<(Server, Vec<Swap>)> {
+        let (session, mut swaps) = (&self.connection.session, Vec::new());
+        if matches!(self.door, Door::Inspected(_)) && !is_trace(request) {
+            let inserted =
+                session.services.keys.insert(&session.policy(), &permit.grant.intent.target, request).await;
+            swaps =
+                inserted.inspect_err(|error| session.services.note_fault("keys", format!("{error:#}")))?;
+        }
+        let server = self.server(permit, request.version() == Version::HTTP_2, tunnel).await?;
+        anyhow::ensure!(server.secure || swaps.is_empty(), "a key is sent only over verified TLS");
+        server.address(request, &session.services)?;
+        Ok((server, swaps))
+    }
+}
+
+/// Such a request is sent back to the client, with whatever we put in it.
+fn is_trace<B>(request: &Request<B>) -> bool {
+    methods(request)
+        .any(|method| method.eq_ignore_ascii_case("TRACE") || method.eq_ignore_ascii_case("TRACK"))
+}
+
+/// Squid's error pages quote the request, and with it our password.
+fn is_proxys_own<B>(response: &Response<B>) -> bool {
+    response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED
+        || response.headers().contains_key("x-squid-error")
+}
+
+fn unreachable(permit: &Permit, why: &str) -> Reply {
+    let target = &permit.grant.intent.target;
+    text(StatusCode::BAD_GATEWAY, format!("OpenShell allowed {target}, but could not reach it: {why}\n"))
 }
 
 /// Takes out what was meant for a proxy. Returns the client's side of an upgrade, if one may follow.
@@ -104,7 +166,7 @@ fn prepare(request: &mut Request<Incoming>, inspected: bool) -> Option<OnUpgrade
     request.headers().contains_key(header::UPGRADE).then(|| hyper::upgrade::on(request))
 }
 
-pub async fn relay_upgraded(client: Upgraded, server: OnUpgrade, permit: Permit) -> io::Result<()> {
+pub async fn relay_upgraded(client: Upgraded, server: OnUpgrade, permit: Arc<Permit>) -> io::Result<()> {
     let (mut client, mut server) =
         (TokioIo::new(client), TokioIo::new(server.await.map_err(io::Error::other)?));
     tokio::io::copy_bidirectional(&mut client, &mut server)
@@ -121,9 +183,15 @@ impl hyper::body::Body for Body {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = ready!(Pin::new(&mut self.inner).poll_frame(cx));
-        if let (Some(Err(_)), Some(permit), true) = (&frame, &self.permit, self.resets) {
-            permit.connection.close();
+        let mut frame = ready!(Pin::new(&mut self.inner).poll_frame(cx));
+        match &mut frame {
+            Some(Err(_)) if self.resets => self.permit.connection.close(),
+            Some(Ok(frame)) => {
+                if let Some(trailers) = frame.trailers_mut() {
+                    self.swaps.iter().for_each(|swap| swap.undo(trailers));
+                }
+            }
+            _ => {}
         }
         Poll::Ready(frame)
     }

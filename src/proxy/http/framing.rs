@@ -14,15 +14,36 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Exchange;
 
-pub(super) struct Watched<T>(pub T, pub Arc<Exchange>);
+/// More than hyper takes.
+const MAX_HEAD: usize = 512 << 10;
 
-fn is_ambiguous(bytes: &[u8]) -> bool {
-    let mut headers = [httparse::EMPTY_HEADER; 100];
-    let mut request = httparse::Request::new(&mut headers);
-    let has = |request: &httparse::Request, name| {
-        request.headers.iter().any(|header| header.name.eq_ignore_ascii_case(name))
-    };
-    request.parse(bytes).is_ok() && has(&request, "content-length") && has(&request, "transfer-encoding")
+pub(super) struct Watched<T> {
+    pub client: T,
+    exchange: Arc<Exchange>,
+    /// What has come of a request's head. `None` from its end until the reply.
+    head: Option<Vec<u8>>,
+}
+
+impl<T> Watched<T> {
+    pub fn new(client: T, exchange: Arc<Exchange>) -> Self {
+        Self { client, exchange, head: Some(Vec::new()) }
+    }
+
+    fn see(&mut self, read: &[u8]) {
+        let Some(mut head) = self.head.take() else { return };
+        if !head.is_empty() {
+            head.extend_from_slice(read);
+        }
+        let mut headers = [httparse::EMPTY_HEADER; 100];
+        let mut request = httparse::Request::new(&mut headers);
+        let partial =
+            request.parse(if head.is_empty() { read } else { &head }).is_ok_and(|status| status.is_partial());
+        let has = |name| request.headers.iter().any(|header| header.name.eq_ignore_ascii_case(name));
+        self.exchange.ambiguous.store(has("content-length") && has("transfer-encoding"), Relaxed);
+        if partial && head.len() < MAX_HEAD {
+            self.head = Some(if head.is_empty() { read.to_vec() } else { head });
+        }
+    }
 }
 
 impl<T: AsyncRead + Unpin> AsyncRead for Watched<T> {
@@ -32,18 +53,16 @@ impl<T: AsyncRead + Unpin> AsyncRead for Watched<T> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.0).poll_read(cx, buffer))?;
-        let read = &buffer.filled()[before..];
-        if !read.is_empty() {
-            self.1.ambiguous.store(is_ambiguous(read), Relaxed);
-        }
+        ready!(Pin::new(&mut self.client).poll_read(cx, buffer))?;
+        self.see(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))
     }
 }
 
 impl<T: AsyncWrite + Unpin> AsyncWrite for Watched<T> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
+        self.head = Some(Vec::new());
+        Pin::new(&mut self.client).poll_write(cx, bytes)
     }
 
     fn poll_write_vectored(
@@ -51,18 +70,19 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Watched<T> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(cx, slices)
+        self.head = Some(Vec::new());
+        Pin::new(&mut self.client).poll_write_vectored(cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
+        self.client.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
+        Pin::new(&mut self.client).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        Pin::new(&mut self.client).poll_shutdown(cx)
     }
 }

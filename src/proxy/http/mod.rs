@@ -2,6 +2,7 @@
 
 mod forward;
 mod framing;
+mod line;
 mod request;
 mod servers;
 
@@ -23,8 +24,10 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite};
-
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::watch,
+};
 use tokio_rustls::TlsAcceptor;
 
 use super::{
@@ -50,8 +53,10 @@ struct Exchange {
     early: Mutex<Option<Early>>,
     servers: Mutex<Vec<servers::Server>>,
     sequel: Mutex<Option<(OnUpgrade, Sequel)>>,
-    /// The last thing read was a request with two framings.
+    /// The request at hand came with two framings.
     ambiguous: AtomicBool,
+    /// Never sent on: its drop tells the servers' connections that the client's has ended.
+    alive: watch::Sender<()>,
 }
 
 /// How the client came in.
@@ -66,7 +71,7 @@ enum Door {
 /// What the connection becomes when HTTP has ended.
 enum Sequel {
     Tunnel(Target),
-    Upgraded(OnUpgrade, Permit),
+    Upgraded(OnUpgrade, Arc<Permit>),
 }
 
 pub async fn serve_plain(
@@ -118,6 +123,7 @@ impl Exchange {
             servers: Mutex::default(),
             sequel: Mutex::default(),
             ambiguous: AtomicBool::new(false),
+            alive: watch::Sender::default(),
         })
     }
 
@@ -145,7 +151,7 @@ impl Exchange {
                 .timer(TokioTimer::new());
             builder
                 .header_read_timeout(Duration::from_secs(300))
-                .serve_connection(TokioIo::new(framing::Watched(client, self.clone())), service)
+                .serve_connection(TokioIo::new(framing::Watched::new(client, self.clone())), service)
                 .with_upgrades()
                 .await
         };
@@ -164,7 +170,7 @@ impl Exchange {
                 let parts = client
                     .downcast::<TokioIo<framing::Watched<Wire>>>()
                     .map_err(|_| io::ErrorKind::Unsupported)?;
-                let mut client = parts.io.into_inner().0;
+                let mut client = parts.io.into_inner().client;
                 client.unread = [parts.read_buf, std::mem::take(&mut client.unread)].concat().into();
                 tunnel(client, target).await
             }

@@ -81,9 +81,22 @@ impl Exchange {
         {
             Builtin::MALFORMED
         } else {
-            return Ok(intent);
+            return Ok(self.strictest(intent, request));
         };
         Err(self.connection.refuse(&intent, Reason::Builtin(objection)))
+    }
+
+    /// Of the methods that a server may take a request to have, the one that fares worst is judged.
+    fn strictest<B>(&self, intent: Intent, request: &Request<B>) -> Intent {
+        let mut others = methods(request).skip(1).peekable();
+        let Some((_, path)) = intent.request.as_ref().filter(|_| others.peek().is_some()) else {
+            return intent;
+        };
+        let policy = self.connection.session.policy();
+        let others =
+            others.map(|method| Intent { request: Some((method.into(), path.clone())), ..intent.clone() });
+        let all = [intent.clone()].into_iter().chain(others);
+        all.min_by_key(|intent| self.connection.decide(&policy, intent).outcome).unwrap_or(intent)
     }
 
     /// Logs a request that hyper would not parse, and has answered itself.
@@ -92,6 +105,15 @@ impl Exchange {
             self.connection.refuse(&destination.intent(Protocol::Http), Reason::Builtin(Builtin::MALFORMED));
         }
     }
+}
+
+/// A request's method, and those that it asks the server to use in its place.
+pub(super) fn methods<B>(request: &Request<B>) -> impl Iterator<Item = &str> {
+    let overrides = ["x-http-method-override", "x-http-method", "x-method-override"]
+        .into_iter()
+        .flat_map(|name| request.headers().get_all(name))
+        .flat_map(|value| value.to_str().unwrap_or("?").split(','));
+    [request.method().as_str()].into_iter().chain(overrides.map(str::trim))
 }
 
 /// As a Bearer token, or as the password of Basic authentication with any user name.

@@ -1,10 +1,9 @@
 //! The connections to servers that one client's requests use.
 
-use std::{io, net::IpAddr};
+use std::{io, net::IpAddr, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use hyper::{
     Request, Uri, Version,
-    body::Incoming,
     client::conn::{http1, http2},
     header,
 };
@@ -14,7 +13,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{Door, Exchange};
+use super::{Door, Exchange, forward::Body, line::Line};
 use crate::{
     net::Target,
     proxy::{Services, outbound, permit::Permit},
@@ -22,6 +21,8 @@ use crate::{
 
 /// Kept for the client's later requests.
 const MAX_SERVERS: usize = 8;
+/// How long a server may take over the rest of a request whose client has left.
+const AFTER_CLIENT: Duration = Duration::from_secs(30);
 
 pub struct Server {
     target: Target,
@@ -29,21 +30,22 @@ pub struct Server {
     /// Over TLS, with a certificate that we have verified.
     pub secure: bool,
     /// It is the upstream proxy itself. Most allow no tunnel to port 80.
-    is_proxy: bool,
+    pub is_proxy: bool,
     pub sender: Sender,
 }
 
 pub enum Sender {
-    Http1(http1::SendRequest<Incoming>),
-    Http2(http2::SendRequest<Incoming>),
+    Http1(http1::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>),
 }
 
 impl Exchange {
-    pub(super) async fn server(&self, permit: &mut Permit, h2: bool, upgrade: bool) -> io::Result<Server> {
+    /// With `tunnel`, an upstream proxy carries the request without reading it.
+    pub(super) async fn server(&self, permit: &mut Permit, h2: bool, tunnel: bool) -> io::Result<Server> {
         let (target, services) = (permit.grant.intent.target.clone(), &self.connection.session.services);
         let (secure, early) = (matches!(self.door, Door::Inspected(_)), self.take_early(permit)?);
-        let proxy = permit.via(services).filter(|_| !secure && !h2 && !upgrade && early.is_none());
-        while let Some(mut server) = self.take_kept(permit, h2, upgrade).filter(|_| early.is_none()) {
+        let proxy = permit.via(services).filter(|_| !secure && !h2 && !tunnel && early.is_none());
+        while let Some(mut server) = self.take_kept(permit, h2, tunnel).filter(|_| early.is_none()) {
             let ready = match &mut server.sender {
                 Sender::Http1(sender) => sender.ready().await,
                 Sender::Http2(sender) => sender.ready().await,
@@ -59,12 +61,13 @@ impl Exchange {
             }
             (None, None) => permit.dial().await?,
         };
+        let stream = Line::new(stream, &self.connection);
         let sender = if secure {
             let stream = outbound::secure(stream, &target.host, h2).await?;
             let h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            handshake(stream, h2).await
+            self.handshake(stream, h2).await
         } else {
-            handshake(stream, h2).await
+            self.handshake(stream, h2).await
         };
         let address = permit.grant.address.get().copied().flatten();
         Ok(Server {
@@ -82,6 +85,41 @@ impl Exchange {
         servers.truncate(MAX_SERVERS);
     }
 
+    async fn handshake(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        h2: bool,
+    ) -> hyper::Result<Sender> {
+        if h2 {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            let (sender, connection) =
+                builder.max_header_list_size(128 << 10).handshake(TokioIo::new(stream)).await?;
+            self.drive(connection);
+            return Ok(Sender::Http2(sender));
+        }
+        let (sender, connection) =
+            http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(stream)).await?;
+        self.drive(connection.with_upgrades());
+        Ok(Sender::Http1(sender))
+    }
+
+    /// Runs a server's connection. One that has stopped reading must not outlast the client's.
+    fn drive(&self, server: impl Future<Output = hyper::Result<()>> + Send + 'static) {
+        let (mut alive, broken) = (self.alive.subscribe(), self.connection.broken.clone());
+        let abandoned = async move {
+            let _ = alive.changed().await;
+            if !broken.load(Relaxed) {
+                tokio::time::sleep(AFTER_CLIENT).await;
+            }
+        };
+        tokio::spawn(async {
+            tokio::select! {
+                _ = server => {}
+                () = abandoned => {}
+            }
+        });
+    }
+
     /// The connection that was made before the client spoke, if it is to the right place.
     fn take_early(&self, permit: &mut Permit) -> io::Result<Option<TcpStream>> {
         let Some((earlier, stream)) = self.early.lock().take() else { return Ok(None) };
@@ -96,14 +134,14 @@ impl Exchange {
     }
 
     /// An HTTP/1 client's last reply has ended, so its server is ready or about to be.
-    fn take_kept(&self, permit: &Permit, h2: bool, upgrade: bool) -> Option<Server> {
+    fn take_kept(&self, permit: &Permit, h2: bool, tunnel: bool) -> Option<Server> {
         let mut servers = self.servers.lock();
         let fits = |server: &Server| {
             let busy = h2 && matches!(&server.sender, Sender::Http1(sender) if !sender.is_ready());
             server.target == permit.grant.intent.target
                 && permit.covers(server.address)
                 && !busy
-                && !(upgrade && server.is_proxy)
+                && !(tunnel && server.is_proxy)
         };
         servers.iter().position(fits).map(|position| servers.remove(position))
     }
@@ -143,21 +181,4 @@ impl Server {
         }
         Ok(())
     }
-}
-
-async fn handshake(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    h2: bool,
-) -> hyper::Result<Sender> {
-    if h2 {
-        let mut builder = http2::Builder::new(TokioExecutor::new());
-        let (sender, connection) =
-            builder.max_header_list_size(128 << 10).handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        return Ok(Sender::Http2(sender));
-    }
-    let (sender, connection) =
-        http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection.with_upgrades());
-    Ok(Sender::Http1(sender))
 }
