@@ -25,6 +25,15 @@ fn a_denial_is_seen_explained_allowed_and_retried() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn a_denied_request_is_allowed_and_no_other() {
+    let lab = lab(&[]);
+    lab.network("allow:\n  - {host: api.example.com, ports: [80], paths: [/open]}");
+    browse(&lab, "request");
+    assert_eq!(lab.allowed("api.example.com", 80)["path"], "/@scope%2fname");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn held_connections_are_answered() {
     let lab = lab(&[]);
     lab.network("ask:\n  - host: \"*.example.com\"");

@@ -14,14 +14,20 @@ const NEEDS: &[Need] = &[
     ("default-jdk-headless", "javac"),
     ("dropbear-bin", "dropbear"),
     ("git", "git"),
+    ("golang-go", "go"),
     ("make", "make"),
     ("mariadb-client-core", "mariadb"),
     ("mariadb-server-core", "mariadbd"),
     ("musl-tools", "musl-gcc"),
     ("nodejs", "node"),
     ("openssh-client", "ssh"),
+    ("openssl", "openssl"),
     ("postgresql", "pg_createcluster"),
     ("postgresql-client", "psql"),
+    ("python3-h2", "/usr/lib/python3/dist-packages/h2"),
+    ("python3-httpx", "/usr/lib/python3/dist-packages/httpx"),
+    ("python3-requests", "/usr/lib/python3/dist-packages/requests"),
+    ("squid", "squid"),
 ];
 
 pub fn run(filters: &[String], agents: bool) -> Result<()> {
