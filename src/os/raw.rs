@@ -137,6 +137,15 @@ pub fn network_of(socket: BorrowedFd) -> io::Result<u64> {
     check(result.into()).map(|_| cookie)
 }
 
+/// Gives freed memory back to the kernel, which glibc does not do by itself for the middle of a heap.
+pub fn trim_memory() {
+    // SAFETY: it has no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// Has the current runtime watch a descriptor for input.
 pub fn watch_input(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and keeps its number, until it is dropped.

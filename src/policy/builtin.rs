@@ -26,6 +26,7 @@ builtins! {
     UNTRUSTED "guard.untrusted" "this host is inspected, and the client would not shake hands: it may not trust the sandbox's certificate authority"
     NOT_TCP "guard.not-tcp" "only TCP and DNS leave a sandbox"
     CONNECTIONS "limit.connections" "the sandbox has as many connections open as it may"
+    HELLOS "limit.hellos" "the run has as many long, unfinished hellos and request lines as it may"
     GONE "sandbox.removed" "no policy file defines this run's sandbox any more"
     APPROVED "ask.approved" "a person allowed it"
     DECLINED "ask.declined" "a person denied it"

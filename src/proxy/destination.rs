@@ -76,6 +76,7 @@ impl Destination {
                         || connection.decide(&connection.session.policy(), &bare).outcome.passes());
                 Ok(if by_address { bare } else { self.intent(Protocol::Tcp) })
             }
+            Opening::Crowded => refuse(&self.intent(Protocol::Tcp), Builtin::HELLOS),
             Opening::Malformed => refuse(&self.intent(Protocol::Tls), Builtin::MALFORMED),
             _ => Ok(self.intent(Protocol::Tcp)),
         }

@@ -17,7 +17,7 @@ mod report;
 mod route;
 mod services;
 mod session;
-mod sniff;
+pub mod sniff;
 mod unfollowed;
 mod via;
 mod webhook;

@@ -49,7 +49,7 @@ pub async fn carry(mut client: Wire, destination: Destination) -> io::Result<()>
         _ => Some(MOMENT),
     };
     drop(policy);
-    let mut sniffer = Sniffer::default();
+    let mut sniffer = Sniffer::within(connection.session.unfinished.clone());
     let mut opening = sniffer.feed(&std::mem::take(&mut client.unread));
     if let Some(patience) = patience.filter(|_| opening.is_none()) {
         let sniffed = sniff(&mut client.stream.split().0, &mut sniffer, patience).await;

@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use super::{
     OpenConnection, Services, accept::Inlets, connection::Connection, report::Tally, unfollowed::Unfollowed,
@@ -63,6 +63,7 @@ pub struct Session {
     pub(super) book: Mutex<Book>,
     pub(super) unfollowed: Mutex<Unfollowed>,
     pub(super) lookup_refused: Notify,
+    pub(super) unfinished: Arc<Semaphore>,
     pub(super) tally: Mutex<Tally>,
     pub(super) connections: Mutex<HashMap<usize, Weak<Connection>>>,
     /// What a person allowed or denied for the rest of the run.
@@ -89,6 +90,7 @@ impl Session {
             inlets: OnceLock::new(),
             unfollowed: Mutex::default(),
             lookup_refused: Notify::new(),
+            unfinished: Arc::new(Semaphore::new(super::sniff::MAX_UNFINISHED)),
             tally: Mutex::default(),
             connections: Mutex::default(),
             answers: Mutex::default(),

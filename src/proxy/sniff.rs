@@ -1,11 +1,18 @@
 //! Tells from a client's first bytes what it speaks. rustls reads the hello, and hyper will read the request.
 
+use std::sync::Arc;
+
 use rustls::server::Acceptor;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{audit::Protocol, net::Name};
 
 /// A hello or a request line that is longer than this is refused.
 const MAX_OPENING: usize = 80 << 10;
+
+/// How many unfinished openings longer than `SHORT` a run may have.
+pub const MAX_UNFINISHED: usize = 256;
+const SHORT: usize = 2048;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Opening {
@@ -15,6 +22,8 @@ pub enum Opening {
     Other,
     /// It starts like TLS, and is no hello that we can read.
     Malformed,
+    /// It is unfinished, and the run has no room to wait for another.
+    Crowded,
 }
 
 /// Holds the bytes, which nobody has passed on yet.
@@ -24,6 +33,8 @@ pub struct Sniffer {
     acceptor: Option<Box<Acceptor>>,
     /// How many of the bytes have been looked at.
     seen: usize,
+    room: Option<Arc<Semaphore>>,
+    place: Option<OwnedSemaphorePermit>,
 }
 
 impl Opening {
@@ -31,12 +42,17 @@ impl Opening {
         match self {
             Self::Tls(_) | Self::Malformed => Protocol::Tls,
             Self::Http1 | Self::Http2 => Protocol::Http,
-            Self::Other => Protocol::Tcp,
+            Self::Other | Self::Crowded => Protocol::Tcp,
         }
     }
 }
 
 impl Sniffer {
+    /// Waiting on more than a few bytes takes a place in `room`.
+    pub fn within(room: Arc<Semaphore>) -> Self {
+        Self { room: Some(room), ..Self::default() }
+    }
+
     /// `None` until there is enough to tell.
     pub fn feed(&mut self, more: &[u8]) -> Option<Opening> {
         self.bytes.extend_from_slice(more);
@@ -45,6 +61,12 @@ impl Sniffer {
             [0x16, 0x03, ..] => self.hello(),
             _ => self.first_line(),
         };
+        if let Some(room) = self.room.take_if(|_| opening.is_none() && self.bytes.len() > SHORT) {
+            self.place = room.try_acquire_owned().ok();
+            if self.place.is_none() {
+                return Some(Opening::Crowded);
+            }
+        }
         opening.or((self.bytes.len() > MAX_OPENING).then_some(Opening::Malformed))
     }
 
@@ -100,7 +122,6 @@ impl Sniffer {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
 
     use super::*;
 

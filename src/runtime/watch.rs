@@ -86,7 +86,12 @@ impl Watch {
                 Look::Failed => _ = self.changed_within(SECOND_LOOK),
                 Look::Unreadable => _ = self.changed_within(POLL),
                 Look::Stale => {}
-                Look::Settled => while !self.changed_within(POLL) && self.stamps() == stamps {},
+                // This is the one thread that wakes when all is quiet.
+                Look::Settled => {
+                    while !self.changed_within(POLL) && self.stamps() == stamps {
+                        crate::os::raw::trim_memory();
+                    }
+                }
             }
             while self.changed_within(QUIET) {}
         }

@@ -29,6 +29,7 @@ mod proxy;
 mod reloads;
 mod requests;
 mod run;
+mod sign_in;
 mod sockets;
 mod streams;
 mod suggesting;

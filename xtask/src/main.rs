@@ -3,6 +3,7 @@
 mod agents;
 mod bench;
 mod ebpf;
+mod fuzz;
 mod javascript;
 mod packages;
 mod shell;
@@ -22,6 +23,17 @@ enum Task {
         /// Install OpenClaw, Claude Code and Codex, and run their tests in place of the others
         #[arg(long)]
         agents: bool,
+        /// Run the long tests of load, crashes, faults and floods in place of the others
+        #[arg(long, conflicts_with = "agents")]
+        endurance: bool,
+    },
+    /// Fuzz each reader of outside bytes
+    Fuzz {
+        /// Only these targets
+        targets: Vec<String>,
+        /// For each
+        #[arg(long, default_value_t = 120)]
+        seconds: u32,
     },
     /// Lint the JavaScript, and check the dashboard's types
     CheckJs,
@@ -41,7 +53,9 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
-        Task::Test { filters, agents } => test::run(&filters, agents),
+        Task::Test { filters, endurance: true, .. } => test::endurance(&filters),
+        Task::Test { filters, agents, .. } => test::run(&filters, agents),
+        Task::Fuzz { targets, seconds } => fuzz::run(&targets, seconds),
         Task::CheckJs => javascript::check(),
         Task::BuildEbpf { check } => ebpf::build(check),
         Task::Bench { binary } => bench::run(binary),

@@ -41,14 +41,28 @@ pub fn run(filters: &[String], agents: bool) -> Result<()> {
     } else {
         cargo.arg("--workspace");
     }
-    if !shell::is_root() {
-        // The build stays the user's own; only the test binaries run as root.
-        cargo.args(["--config", "target.'cfg(unix)'.runner = 'sudo'"]);
-    }
-    cargo.args(["--", "--include-ignored"]).args(filters);
+    as_root(&mut cargo, filters);
+
     if std::env::var_os("RUST_TEST_THREADS").is_none() {
         // Much of a lab test is waiting.
         cargo.arg(format!("--test-threads={}", 2 * std::thread::available_parallelism()?.get()));
     }
     shell::run(&mut cargo)
+}
+
+/// One at a time, on an optimised build, with what each measured.
+pub fn endurance(filters: &[String]) -> Result<()> {
+    packages::provide(packages::LAB)?;
+    let mut cargo = shell::cargo();
+    as_root(cargo.args(["test", "--release", "--test", "endurance"]), filters);
+    shell::run(cargo.args(["--test-threads=1", "--nocapture"]))
+}
+
+/// Ends cargo's own arguments.
+fn as_root(cargo: &mut std::process::Command, filters: &[String]) {
+    if !shell::is_root() {
+        // The build stays the user's own; only the test binaries run as root.
+        cargo.args(["--config", "target.'cfg(unix)'.runner = 'sudo'"]);
+    }
+    cargo.args(["--", "--include-ignored"]).args(filters);
 }

@@ -1,0 +1,136 @@
+//! One sandbox misbehaves, while its neighbour and the dashboard carry on.
+
+use std::time::{Duration, Instant};
+
+use lab::{Install, Lab, Process};
+
+use crate::{heavy, lab, memory, start_server};
+
+const RULES: &str = "allow: [{host: good.example.com, ports: [80, 443, 7000, 7001]}]";
+
+/// Runs `script`, which prints `flooding`, and a last line when it is done. Returns that line.
+fn beside_a_neighbour(script: &str) -> (Lab, String) {
+    let lab = lab(&[]);
+    lab.network(RULES);
+    lab.write_home("policies/other.yaml", Install::policy_text("other", RULES));
+    let _server = start_server(&lab);
+    let mut neighbour: Process = lab.python("obey()").flags("--sandbox other").spawn();
+    neighbour.expect("ready\n");
+    let health =
+        lab.openshell("status --json").json()["dashboard"].as_str().unwrap().replace("dashboard", "health");
+    let mut flood = heavy(&lab, script).spawn();
+    flood.expect("flooding\n");
+    let mut worst = [Duration::ZERO; 2];
+    for _ in 0..30 {
+        let start = Instant::now();
+        assert_eq!(
+            neighbour.ask("(http('good.example.com'), echo(connect('good.example.com', 7000)))"),
+            "(200, 'ping')"
+        );
+        let middle = Instant::now();
+        assert!(lab.command(&format!("curl -sS {health}")).ok().contains("parts"));
+        worst = [worst[0].max(middle - start), worst[1].max(middle.elapsed())];
+    }
+    let last = flood.ask("stop");
+    let peak = memory(lab.gateway_pid(), "VmHWM");
+    println!(
+        "{last}; at worst {:?} for the neighbour and {:?} for the dashboard; peak {peak} kB",
+        worst[0], worst[1]
+    );
+    assert!(peak < 250_000);
+    (lab, last)
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test --endurance"]
+fn connections() {
+    let (lab, last) = beside_a_neighbour(
+        "
+        address, held = socket.gethostbyname('good.example.com'), []
+        for _ in range(18000):
+            stream = attempt(lambda: connect(address, 7000))
+            if not isinstance(stream, str) and attempt(lambda: echo(stream)) == 'ping':
+                held.append(stream)
+        print('flooding')
+        input()
+        print(len(held), 'held')",
+    );
+    assert!(last.strip_suffix(" held").unwrap().parse::<u32>().unwrap() <= 16384);
+    assert!(lab.decisions("deny").iter().any(|event| event["rule"] == "limit.connections"));
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test --endurance"]
+fn slow_hellos() {
+    let (lab, _) = beside_a_neighbour(
+        "
+        address, held = socket.gethostbyname('good.example.com'), []
+        record = b'\\x16\\x03\\x01\\x3e\\x80'
+        unfinished = record + b'\\x01\\x00\\xff\\x00' + bytes(15996) + (record + bytes(16000)) * 3
+        for _ in range(5000):
+            held.append(connect(address, 443))
+            attempt(lambda: held[-1].sendall(unfinished))
+        print('flooding')
+        input()
+        print('5000 unfinished hellos')",
+    );
+    assert!(lab.decisions("deny").iter().any(|event| event["rule"] == "limit.hellos"));
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test --endurance"]
+fn stalled_readers() {
+    beside_a_neighbour(
+        "
+        held = [connect('good.example.com', 7001) for _ in range(500)]
+        time.sleep(3)
+        print('flooding')
+        input()
+        assert all(stream.recv(1) for stream in held)
+        print('500 stalled readers')",
+    );
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test --endurance"]
+fn a_million_names() {
+    let (lab, _) = beside_a_neighbour(
+        "
+        resolver = udp()
+        resolver.connect((DNS, 53))
+        print('flooding')
+        for batch in range(20000):
+            for n in range(50):
+                resolver.send(dns_query(f'n{batch}-{n}.flood.example'))
+            for n in range(50):
+                resolver.recv(512)
+        input()
+        print('a million names')",
+    );
+    lab::eventually("all are counted", || crate::counted(&lab, "deny") == 1_000_000);
+    assert!(lab.internet.dns.queries().iter().all(|query| query.name == "good.example.com"));
+    assert!(std::fs::metadata(lab.home_path("logs/policy.jsonl")).unwrap().len() < 10 << 20);
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test --endurance"]
+fn monstrous_policies_are_refused_under_a_memory_cap() {
+    let lab = lab(&[]);
+    let aliases: String =
+        (1..40).map(|n| format!("k{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(", "))).collect();
+    for (name, text, why) in [
+        ("oversized", "#".repeat(33 << 20), "larger than 32 MiB"),
+        ("wide", format!("network: {{allow: [{}]}}", "a,".repeat(15 << 20)), "values"),
+        ("deep", "[".repeat(20 << 20), "main.yaml:1"),
+        ("deep blocks", "- ".repeat(10 << 20), "main.yaml:1"),
+        ("alias bomb", format!("k0: &a0 [x]\n{aliases}"), "aliases written out"),
+    ] {
+        lab.write_home("policies/main.yaml", text);
+        let start = Instant::now();
+        lab.command("prlimit --data=536870912 openshell policy validate")
+            .timeout(crate::PATIENCE)
+            .exits(2)
+            .says(why);
+        println!("{name}: refused in {:?}", start.elapsed());
+    }
+}
