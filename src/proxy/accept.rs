@@ -109,14 +109,8 @@ fn captured(session: &Arc<Session>, stream: TcpStream, peer: SocketAddr) {
     // the lookup, the entry was its own and not a successor's.
     let reset = stream.peer_addr().is_err();
     let Some(origin) = origin else {
-        if reset {
-            return;
-        }
         let _ = stream.set_zero_linger();
-        return session.services.note_fault(
-            "ebpf",
-            format!("a connection of run {} had no entry in the kernel's map", session.info.id),
-        );
+        return session.report_lost(1, "had connections whose entries were pushed out of the kernel's map");
     };
     let (process, destination) = (session.identifier.label(origin.pid, origin.comm), origin.destination);
     if reset {
@@ -167,7 +161,7 @@ impl Session {
     pub(super) fn report_drops(&self) -> bool {
         let mut drops = self.drops.lock();
         let Some(drops) = drops.as_mut() else { return false };
-        self.report_lost(drops.take_lost());
+        self.report_lost(drops.take_lost(), "drops packets faster than they can be listed");
         for _ in 0..256 {
             let Some(origin) = drops.take() else {
                 self.report_lost(drops.take_lost());
@@ -186,13 +180,11 @@ impl Session {
         true
     }
 
-    fn report_lost(&self, count: u64) {
+    /// Counts denials of which nothing else is known.
+    fn report_lost(&self, count: u64, why: &str) {
         if count > 0 {
             self.tally.lock().others += count;
-            self.services.note_fault(
-                "ebpf",
-                format!("run {} drops packets faster than they can be listed", self.info.id),
-            );
+            self.services.note_fault("ebpf", format!("run {} {why}", self.info.id));
             let (run, sandbox) = (self.info.id.clone(), self.info.sandbox.to_string());
             self.services.audit.overflow(&Event {
                 run,
