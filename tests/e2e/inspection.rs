@@ -93,6 +93,31 @@ fn node_trusts_it_and_opens_a_websocket() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn what_a_client_sent_on_a_websocket_arrives_after_it_has_left() {
+    let lab = inspecting();
+    let (tell, told) = mpsc::channel();
+    lab.internet.tls(8443, move |mut stream| {
+        let _head = stream.read(&mut [0; 4096])?;
+        stream.write_all(b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")?;
+        let mut taken = 0;
+        while let Ok(length @ 1..) = stream.read(&mut [0; 16384]) {
+            taken += length;
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        tell.send(taken).map_err(io::Error::other)
+    });
+    let script = r"
+        import ssl
+        s = ssl.create_default_context().wrap_socket(connect(h := 'seen.example.com', 8443), server_hostname=h)
+        s.sendall(f'GET / HTTP/1.1\r\nHost: {h}\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n'.encode())
+        assert read_head(s)[0] == 101
+        s.sendall(bytes(8 << 20))";
+    lab.python(script).ok();
+    assert_eq!(told.recv_timeout(PATIENCE).unwrap(), 8 << 20);
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn go_trusts_it() {
     let lab = inspecting();
     lab.write("fetch.go", include_str!("fixtures/fetch.go"));

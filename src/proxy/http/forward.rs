@@ -1,9 +1,10 @@
 //! Sends a permitted request to its server, and streams the reply back.
 
 use std::{
+    future::poll_fn,
     io,
-    pin::Pin,
-    sync::Arc,
+    pin::{Pin, pin},
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
 };
 
@@ -169,10 +170,14 @@ fn prepare(request: &mut Request<Incoming>, inspected: bool) -> Option<OnUpgrade
 pub async fn relay_upgraded(client: Upgraded, server: OnUpgrade, permit: Arc<Permit>) -> io::Result<()> {
     let (mut client, mut server) =
         (TokioIo::new(client), TokioIo::new(server.await.map_err(io::Error::other)?));
-    tokio::io::copy_bidirectional(&mut client, &mut server)
-        .await
-        .map(drop)
-        .inspect_err(|_| permit.connection.close())
+    let mut copy = pin!(tokio::io::copy_bidirectional(&mut client, &mut server));
+    let copied = poll_fn(|cx| {
+        let progress = copy.as_mut().poll(cx);
+        // What the server says here is no answer to all that the client has sent, so a run's end must wait.
+        permit.connection.delivered.store(false, Relaxed);
+        progress
+    });
+    copied.await.map(drop).inspect_err(|_| permit.connection.close())
 }
 
 impl hyper::body::Body for Body {

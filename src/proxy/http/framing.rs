@@ -53,7 +53,11 @@ impl<T: AsyncRead + Unpin> AsyncRead for Watched<T> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.client).poll_read(cx, buffer))?;
+        match ready!(Pin::new(&mut self.client).poll_read(cx, buffer)) {
+            // Many clients end TLS with no close_notify. Framing shows whether a request was whole.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+            result => result?,
+        }
         self.see(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))
     }
