@@ -4,6 +4,7 @@ mod claude;
 mod codex;
 mod models;
 mod openclaw;
+mod sdks;
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! Installs the real agents, with a Node that is new enough for them, outside the repository.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -11,25 +11,32 @@ use crate::shell;
 /// The versions that docs/agents.md describes.
 const PACKAGES: [&str; 3] =
     ["openclaw@2026.9.6", "@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.4"];
+const SDKS: [&str; 2] = ["@anthropic-ai/sdk@1.25.0", "openai@6.49.0"];
 
 /// Returns a folder that is laid out like one version of nvm's Node.
 pub fn install() -> Result<PathBuf> {
     let prefix = env::home_dir().context("HOME is not set")?.join(".cache/openshell-test-agents");
-    let (stamp, wanted) = (prefix.join("installed"), PACKAGES.join("\n"));
-    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
-        return Ok(prefix);
-    }
     if !prefix.join("bin/node").exists() {
         let mut create = Command::new("micromamba");
         create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "nodejs=26", "--prefix"]);
         shell::run(create.arg(&prefix))
             .with_context(|| format!("install micromamba, or unpack Node 26 into {}", prefix.display()))?;
     }
+    add(&prefix, "installed", &PACKAGES)?;
+    add(&prefix, "installed-sdks", &SDKS)?;
+    Ok(prefix)
+}
+
+/// Installs the packages, unless the stamp file lists them already.
+fn add(prefix: &Path, stamp: &str, packages: &[&str]) -> Result<()> {
+    let (stamp, wanted) = (prefix.join(stamp), packages.join("\n"));
+    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([prefix.join("bin")].into_iter().chain(env::split_paths(&path)))?;
     let mut npm = Command::new(prefix.join("bin/npm"));
-    npm.env("PATH", path).args(["install", "--global", "--no-audit", "--no-fund", "--prefix"]).arg(&prefix);
-    shell::run(npm.arg("--allow-scripts=openclaw,@anthropic-ai/claude-code").args(PACKAGES))?;
-    fs::write(stamp, wanted)?;
-    Ok(prefix)
+    npm.env("PATH", path).args(["install", "--global", "--no-audit", "--no-fund", "--prefix"]).arg(prefix);
+    shell::run(npm.arg("--allow-scripts=openclaw,@anthropic-ai/claude-code").args(packages))?;
+    Ok(fs::write(stamp, wanted)?)
 }
