@@ -161,10 +161,11 @@ impl Session {
     pub(super) fn report_drops(&self) -> bool {
         let mut drops = self.drops.lock();
         let Some(drops) = drops.as_mut() else { return false };
-        self.report_lost(drops.take_lost(), "drops packets faster than they can be listed");
+        const TOO_FAST: &str = "drops packets faster than they can be listed";
+        self.report_lost(drops.take_lost(), TOO_FAST);
         for _ in 0..256 {
             let Some(origin) = drops.take() else {
-                self.report_lost(drops.take_lost());
+                self.report_lost(drops.take_lost(), TOO_FAST);
                 return false;
             };
             let address = origin.destination.ip();
