@@ -124,6 +124,8 @@ fn is_localhost(address: Address) -> bool {
 
 #[inline(always)]
 fn is_host_port(address: Address, port: u16) -> bool {
+    // Linux 6.1 loses a number's range in a byte swap, so the optimiser must not drop the `%`.
+    let byte = || core::hint::black_box(usize::from(port / 8));
     is_localhost(address)
-        && HOST_PORTS.get(0).is_some_and(|bits| bits[usize::from(port / 8)] & 1 << (port % 8) != 0)
+        && HOST_PORTS.get(0).is_some_and(|bits| bits[byte() % bits.len()] & 1 << (port % 8) != 0)
 }
