@@ -175,6 +175,9 @@ pub struct Serve {
     /// Also serve an ordinary HTTP proxy here, under the default sandbox
     #[arg(long, value_name = "ADDR", value_parser = Settings::parse_address)]
     pub proxy: Option<SocketAddr>,
+    /// Take over from a gateway that is running; its runs carry on
+    #[arg(long)]
+    pub replace: bool,
     #[arg(long, hide = true)]
     pub detached: bool,
 }

@@ -12,8 +12,12 @@ use crate::{
 };
 
 pub fn serve(context: &Context, arguments: Serve) -> Result<u8> {
-    let options =
-        gateway::Options { listen: arguments.listen, proxy: arguments.proxy, detached: arguments.detached };
+    let options = gateway::Options {
+        listen: arguments.listen,
+        proxy: arguments.proxy,
+        detached: arguments.detached,
+        replace: arguments.replace,
+    };
     match gateway::serve(context.home.clone(), context.folder()?, options)? {}
 }
 

@@ -1,11 +1,14 @@
 //! The daemon's wiring.
 
+mod notify;
+mod succession;
+
 use std::{
     net::{SocketAddr, TcpListener},
     sync::Arc,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
@@ -24,6 +27,8 @@ pub struct Options {
     pub proxy: Option<SocketAddr>,
     /// Started by `run`: leave its session, and let no busy port be a reason to fail.
     pub detached: bool,
+    /// Take over from a gateway that is running.
+    pub replace: bool,
 }
 
 /// Serves until it is told to stop.
@@ -39,8 +44,7 @@ pub fn serve(home: Home, source: Folder, options: Options) -> Result<std::conver
         .with_max_level(tracing::Level::INFO)
         .init();
     let settings = Settings::load(&home)?;
-    let lock = home.lock_file("gateway")?;
-    ensure!(lock.try_lock().is_ok(), "a gateway is already running for {}", home.root.display());
+    let _lock = succession::claim(&home, options.replace)?;
 
     let listen = options.listen.unwrap_or(settings.listen);
     let dashboard = TcpListener::bind(listen)
@@ -87,6 +91,10 @@ pub fn serve(home: Home, source: Folder, options: Options) -> Result<std::conver
             let (mut terminate, mut interrupt, mut hangup) = (terminate?, interrupt?, hangup?);
             tokio::spawn(web::serve(runtime.clone(), dashboard)?);
             let control = Server::start(runtime.clone(), throwaway)?;
+            // A detached gateway has inherited its run's environment, and is not the service.
+            if !options.detached {
+                notify::ready(url);
+            }
             loop {
                 tokio::select! {
                     _ = terminate.recv() => control.exit(Farewell::Leaving),
