@@ -18,6 +18,7 @@ pub struct Account {
 
 impl Account {
     pub fn current() -> anyhow::Result<Self> {
+        super::raw::prepare_user_lookups();
         let uid = unistd::geteuid();
         Ok(Self {
             name: User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name),
@@ -32,6 +33,7 @@ impl Account {
 
     /// By name or number.
     pub fn named(name: &str) -> anyhow::Result<Self> {
+        super::raw::prepare_user_lookups();
         let user =
             name.parse().map_or_else(|_| User::from_name(name), |uid| User::from_uid(Uid::from_raw(uid)))?;
         let user = user.with_context(|| format!("there is no user {name:?}"))?;

@@ -155,3 +155,21 @@ pub fn watch_input(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
 fn check(result: c_long) -> io::Result<c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
+
+/// A static glibc would load the host's NSS modules, which belong to another glibc and can crash it.
+/// This keeps it to /etc/passwd and /etc/group. In any other build it does nothing.
+pub fn prepare_user_lookups() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const libc::c_char, line: *const libc::c_char) -> i32;
+        }
+        static ONCE: std::sync::Once = std::sync::Once::new();
+        ONCE.call_once(|| {
+            for database in [c"passwd", c"group", c"initgroups"] {
+                // SAFETY: both are static C strings, and no lookup starts before this has finished.
+                unsafe { __nss_configure_lookup(database.as_ptr(), c"files".as_ptr()) };
+            }
+        });
+    }
+}

@@ -39,25 +39,28 @@ mod walls;
 
 use lab::{Install, Lab};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_openshell");
+/// The one that was built with these tests, unless `OPENSHELL_BINARY` names another.
+fn binary() -> std::path::PathBuf {
+    std::env::var_os("OPENSHELL_BINARY").unwrap_or(env!("CARGO_BIN_EXE_openshell").into()).into()
+}
 
 /// A lab that is driven by root, and allows these.
 fn lab(allowed: &[&str]) -> Lab {
-    let lab = Lab::new(BINARY);
+    let lab = Lab::new(binary());
     lab.allow(allowed);
     lab
 }
 
 /// A lab that is driven by an ordinary user with sudo, and allows these.
 fn user_lab(allowed: &[&str]) -> Lab {
-    let lab = Lab::for_user(BINARY);
+    let lab = Lab::for_user(binary());
     lab.allow(allowed);
     lab
 }
 
 /// The binary and a scratch home, with no need for root.
 fn install() -> Install {
-    Install::new(BINARY)
+    Install::new(binary())
 }
 
 /// A field of an event or a report, which must be a string.

@@ -2,12 +2,14 @@
 
 mod agents;
 mod bench;
+mod dist;
 mod ebpf;
 mod fuzz;
 mod javascript;
 mod packages;
 mod shell;
 mod test;
+mod vm;
 
 use std::path::PathBuf;
 
@@ -23,6 +25,9 @@ enum Task {
         /// Install OpenClaw, Claude Code and Codex, and run their tests in place of the others
         #[arg(long)]
         agents: bool,
+        /// Run the core tests, and those of the systemd units, on Linux 6.1 under QEMU
+        #[arg(long, conflicts_with_all = ["agents", "endurance"])]
+        vm: bool,
         /// Run the long tests of load, crashes, faults and floods in place of the others
         #[arg(long, conflicts_with = "agents")]
         endurance: bool,
@@ -43,6 +48,15 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Make a static binary and a .deb, in target/dist
+    Dist {
+        /// Then run the main job from the .deb, the packaged crate and `cargo install --git`
+        #[arg(long)]
+        check: bool,
+        /// Package this static openshell, not a fresh release build
+        #[arg(long)]
+        binary: Option<PathBuf>,
+    },
     /// Measure start-up time and bulk rate, beside nginx
     Bench {
         /// Measure this openshell, not a fresh release build
@@ -53,11 +67,13 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Test { filters, vm: true, .. } => vm::test(&filters),
         Task::Test { filters, endurance: true, .. } => test::endurance(&filters),
         Task::Test { filters, agents, .. } => test::run(&filters, agents),
         Task::Fuzz { targets, seconds } => fuzz::run(&targets, seconds),
         Task::CheckJs => javascript::check(),
         Task::BuildEbpf { check } => ebpf::build(check),
+        Task::Dist { check, binary } => dist::run(binary, check),
         Task::Bench { binary } => bench::run(binary),
     }
 }
