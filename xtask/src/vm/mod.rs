@@ -101,7 +101,7 @@ fn furnish(guest: &Path, filters: &[String]) -> Result<()> {
     let script = format!(
         "set -f
          echo \"Linux $(uname -r), $(stat -fc %T /sys/fs/cgroup) at /sys/fs/cgroup\"
-         export OPENSHELL_BINARY=/tests/openshell LAB_SLOWNESS=8
+         export OPENSHELL_BINARY=/tests/openshell LAB_SLOWNESS=3
          /tests/systemd --include-ignored $(cat /tests/chosen) || failed=1
          /tests/e2e --include-ignored --nocapture --test-threads=2 --skip policy_files:: $(cat /tests/chosen) || failed=1
          [ -n \"$failed\" ] || echo {PASSED}
@@ -113,13 +113,13 @@ fn furnish(guest: &Path, filters: &[String]) -> Result<()> {
 
 /// Prints what the tests print, and says whether they passed.
 fn boot(image: &Path, initrd: &Path, console: &Path) -> Result<bool> {
-    // On a busy host the guest's timers run late, which the kernel must not take for a fault.
     // Fixed addresses let the emulator reuse code that it has translated.
     let settings = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog \
                     init_on_alloc=0 norandmaps nokaslr cryptomgr.notests systemd.unified_cgroup_hierarchy=1";
     let mut qemu = Command::new("timeout");
+    // With -icount the guest's clock counts instructions, so a busy host makes nothing in it time out.
     qemu.args(["--foreground", LIMIT, "qemu-system-x86_64", "-nodefaults", "-no-reboot"])
-        .args(["-accel", "tcg", "-smp", "2", "-m", "2G", "-display", "none", "-nic", "none"])
+        .args(["-accel", "tcg", "-icount", "shift=0", "-m", "2G", "-display", "none", "-nic", "none"])
         .args(["-virtfs", "local,path=/usr,mount_tag=usr,security_model=none,readonly=on,multidevs=remap"])
         .args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio", "-append", settings]);
     qemu.arg("-kernel").arg(image).arg("-initrd").arg(initrd);
