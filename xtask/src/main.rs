@@ -57,12 +57,8 @@ enum Task {
         #[arg(long)]
         binary: Option<PathBuf>,
     },
-    /// Measure start-up time and bulk rate, beside nginx
-    Bench {
-        /// Measure this openshell, not a fresh release build
-        #[arg(long)]
-        binary: Option<PathBuf>,
-    },
+    /// Measure speed and memory beside other proxies and sandboxes, and print Markdown tables
+    Bench(bench::Options),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -73,7 +69,11 @@ fn main() -> anyhow::Result<()> {
         Task::Fuzz { targets, seconds } => fuzz::run(&targets, seconds),
         Task::CheckJs => javascript::check(),
         Task::BuildEbpf { check } => ebpf::build(check),
+<<<<<<< HEAD
         Task::Dist { check, binary } => dist::run(binary, check),
         Task::Bench { binary } => bench::run(binary),
+=======
+        Task::Bench(options) => bench::run(options),
+>>>>>>> e33f5d3 (Benchmark the relay beside four proxies)
     }
 }
