@@ -69,11 +69,7 @@ fn main() -> anyhow::Result<()> {
         Task::Fuzz { targets, seconds } => fuzz::run(&targets, seconds),
         Task::CheckJs => javascript::check(),
         Task::BuildEbpf { check } => ebpf::build(check),
-<<<<<<< HEAD
         Task::Dist { check, binary } => dist::run(binary, check),
-        Task::Bench { binary } => bench::run(binary),
-=======
         Task::Bench(options) => bench::run(options),
->>>>>>> e33f5d3 (Benchmark the relay beside four proxies)
     }
 }
