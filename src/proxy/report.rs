@@ -30,7 +30,7 @@ pub struct Subject<'a> {
 /// A denial that has been logged.
 pub struct Refusal {
     target: Option<Target>,
-    request: Option<(String, String)>,
+    request: Option<Box<(String, String)>>,
     reason: Reason,
     policy: Arc<Policy>,
     /// The policy has no name once its sandbox has been removed.
@@ -76,7 +76,7 @@ impl Session {
     pub(super) fn deny(&self, process: &Process, subject: Subject, reason: Reason) -> Refusal {
         let target = subject.host.ok().map(|host| Target { host: host.clone(), port: subject.port });
         let (policy, request) =
-            (self.policy(), subject.request.map(|(method, path)| (method.into(), path.into())));
+            (self.policy(), subject.request.map(|(method, path)| Box::new((method.into(), path.into()))));
         let inspect =
             request.is_some() && target.as_ref().is_some_and(|target| policy.reads_requests(target));
         self.record(process, subject, &Decision { inspect, ..Decision::denied(reason.clone()) });
@@ -183,7 +183,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let target = self.target.as_ref().map_or("this request".into(), Target::to_string);
         writeln!(f, "OpenShell denied {target} in sandbox {}.\nRule: {}", self.sandbox, self.reason)?;
-        let request = self.request.as_ref().map(|(method, path)| (method.as_str(), path.as_str()));
+        let request = self.request.as_deref().map(|(method, path)| (method.as_str(), path.as_str()));
         match self.policy.hint(self.target.as_ref(), request, &self.reason) {
             hint if matches!(self.reason, Reason::Builtin(builtin) if builtin.explanation == hint) => Ok(()),
             hint => writeln!(f, "Its owner can allow it, outside the sandbox: {hint}"),
