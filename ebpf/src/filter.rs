@@ -9,12 +9,13 @@ use crate::{
 };
 
 /// Loopback has this index in every network namespace.
-const LOOPBACK: u32 = 1;
+pub const LOOPBACK: u32 = 1;
 
 pub struct Packet {
     pub source: Source,
     pub destination: Address,
     pub port: u16,
+    pub is_reset: bool,
 }
 
 #[cgroup_skb(egress)]
@@ -57,6 +58,7 @@ impl Packet {
         let ports: [u16; 2] =
             if protocol == TCP || protocol == UDP { ctx.load(header_length).ok()? } else { [0; 2] };
         let source = Source { address: source, port: u16::from_be(ports[0]), protocol };
-        Some(Self { source, destination, port: u16::from_be(ports[1]) })
+        let is_reset = protocol == TCP && ctx.load::<u8>(header_length + 13).ok()? & 4 != 0;
+        Some(Self { source, destination, port: u16::from_be(ports[1]), is_reset })
     }
 }

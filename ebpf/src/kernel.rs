@@ -8,7 +8,7 @@ use core::{ffi::c_void, ptr};
 use aya_ebpf::{
     bindings::{BPF_SK_STORAGE_GET_F_CREATE, BPF_TCP_LISTEN},
     helpers::generated::{bpf_setsockopt, bpf_sk_fullsock, bpf_sk_storage_get},
-    programs::{SkBuffContext, SockAddrContext, SockOpsContext},
+    programs::{SkBuffContext, SockAddrContext, SockOpsContext, SockoptContext},
 };
 
 use crate::{
@@ -85,6 +85,20 @@ pub fn use_reno(ctx: &SockOpsContext) {
 #[inline(always)]
 pub fn interface(ctx: &SkBuffContext) -> u32 {
     read!(ctx.skb.skb, ifindex)
+}
+
+#[inline(always)]
+pub fn arrived_by(ctx: &SkBuffContext) -> u32 {
+    read!(ctx.skb.skb, ingress_ifindex)
+}
+
+/// Has a `getsockopt` of this option succeed. A length of 0 leaves any call the kernel's own answer.
+#[inline(always)]
+pub fn grant_option(ctx: &SockoptContext, option: i32) {
+    if read!(ctx.sockopt, optname) == option {
+        write!(ctx.sockopt, 0, retval);
+    }
+    write!(ctx.sockopt, 0, optlen);
 }
 
 #[inline(always)]

@@ -15,6 +15,9 @@ pub const UDP: u16 = 17;
 /// In place of a protocol: a container's socket that was accepted, and so may answer.
 pub const INBOUND: u16 = u16::MAX;
 
+/// A socket option that the kernel does not know, and `osh_member` does.
+pub const MEMBER_OPTION: i32 = 0x4f53_4800;
+
 /// How many published UDP ports a container may have, and the first entry that stands for all.
 pub const UDP_PORTS: usize = 30;
 pub const ANY_PORT: u16 = u16::MAX;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Map, SkStorage},
-    programs::{Program, ProgramInfo},
+    programs::{CgroupAttachMode, CgroupSockopt, Program, ProgramInfo},
 };
 use rustix::{
     io::Errno,
@@ -99,6 +99,21 @@ pub fn install(
         identify,
         listeners,
     })
+}
+
+/// Whether the programs of `cgroup` would see all these sockets. A socket stays in the cgroup in which it
+/// was made, wherever its process goes.
+pub fn governs(cgroup: BorrowedFd, sockets: &[OwnedFd]) -> Result<bool> {
+    if sockets.is_empty() {
+        return Ok(true);
+    }
+    let mut ebpf = Ebpf::load(OBJECT).context("creating the eBPF maps")?;
+    let program: &mut CgroupSockopt =
+        ebpf.program_mut("osh_member").context("the eBPF object has no osh_member")?.try_into()?;
+    program.load().context("loading the eBPF program osh_member")?;
+    // By link, which goes with `ebpf`.
+    program.attach(cgroup, CgroupAttachMode::default()).context("attaching osh_member")?;
+    Ok(sockets.iter().all(|socket| raw::socket_option(socket.as_fd(), abi::MEMBER_OPTION).is_ok()))
 }
 
 /// Takes our programs off a cgroup, and no others. False if it had none.

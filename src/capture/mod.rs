@@ -11,7 +11,7 @@ use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
-pub use install::{Wall, hide_kernel_types, install, uninstall};
+pub use install::{Wall, governs, hide_kernel_types, install, uninstall};
 pub use maps::{Capture, Drops, Maps, Origin};
 pub use process::{Identifier, Process};
 

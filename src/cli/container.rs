@@ -42,6 +42,9 @@ Only the policy's network section applies to a container.")]
 pub struct Attach {
     #[command(flatten)]
     which: Which,
+    /// A UDP port on which it may answer, besides those that its engine publishes
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..65535))]
+    udp: Vec<u16>,
     #[command(flatten)]
     terms: Terms,
 }
@@ -69,7 +72,8 @@ pub struct Runtime {
 }
 
 pub fn attach(context: &Context, arguments: &Attach) -> Result<u8> {
-    confine(context, arguments.which.find()?.context("give --container or --pid")?, &arguments.terms)
+    let container = arguments.which.find()?.context("give --container or --pid")?;
+    confine(context, container.publishing(&arguments.udp), &arguments.terms)
 }
 
 pub fn detach(context: &Context, which: &Which) -> Result<u8> {
@@ -82,7 +86,8 @@ pub fn detach(context: &Context, which: &Which) -> Result<u8> {
 pub fn hook(context: Context, arguments: Hook) -> Result<u8> {
     let home =
         arguments.home.map(std::path::absolute).transpose()?.map_or(context.home, |root| Home { root });
-    confine(&Context { home, ..context }, oci::from_state(std::io::stdin())?, &arguments.terms)
+    let container = oci::from_state(std::io::stdin(), &home.root)?;
+    confine(&Context { home, ..context }, container, &arguments.terms)
 }
 
 pub fn runtime(context: &Context, arguments: &Runtime) -> Result<u8> {

@@ -123,18 +123,23 @@ pub fn bpf(command: u32, attributes: [u32; 4]) -> io::Result<()> {
 /// A number that is the same for all sockets of one network namespace.
 pub fn network_of(socket: BorrowedFd) -> io::Result<u64> {
     const SO_NETNS_COOKIE: i32 = 71;
-    let (mut cookie, mut length) = (0u64, 8);
-    // SAFETY: the kernel writes at most `length` bytes, which is the size of `cookie`.
+    socket_option(socket, SO_NETNS_COOKIE)
+}
+
+/// An option at the socket level, of up to eight bytes.
+pub fn socket_option(socket: BorrowedFd, option: i32) -> io::Result<u64> {
+    let (mut value, mut length) = (0u64, 8);
+    // SAFETY: the kernel writes at most `length` bytes, which is the size of `value`.
     let result = unsafe {
         libc::getsockopt(
             socket.as_raw_fd(),
             libc::SOL_SOCKET,
-            SO_NETNS_COOKIE,
-            (&raw mut cookie).cast(),
+            option,
+            (&raw mut value).cast(),
             &raw mut length,
         )
     };
-    check(result.into()).map(|_| cookie)
+    check(result.into()).map(|_| value)
 }
 
 /// Gives freed memory back to the kernel, which glibc does not do by itself for the middle of a heap.

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    os::fd::AsFd,
+    os::{fd::AsFd, unix::fs::MetadataExt},
     path::PathBuf,
     process::{Command, Stdio},
 };
@@ -39,15 +39,25 @@ pub struct Attached {
     pub name: String,
     pub sandbox: String,
     pub cgroup: PathBuf,
+    /// A container that is restarted has a new cgroup of the same name, with no programs.
+    cgroup_id: u64,
 }
 
 impl Container {
     pub fn of_process(pid: i32) -> Self {
         Self {
             name: format!("pid {pid}"),
-            attachment: Attachment { pid, udp_ports: Vec::new(), at_start: false },
+            attachment: Attachment { pid, udp_ports: Vec::new(), home: PathBuf::new(), at_start: false },
             resolver: None,
         }
+    }
+
+    /// Lets it answer datagrams on these ports too.
+    pub fn publishing(mut self, udp_ports: &[u16]) -> Self {
+        self.attachment.udp_ports.extend(udp_ports);
+        self.attachment.udp_ports.sort_unstable();
+        self.attachment.udp_ports.dedup();
+        self
     }
 
     /// Asks Docker, and then Podman.
@@ -66,13 +76,12 @@ impl Container {
         for engine in ["docker", "podman"] {
             match ask(engine, &["container", "inspect", "--format", "{{.State.Pid}}"]) {
                 Ok(pid) => {
-                    let mut container = Self { name: name.into(), ..Self::of_process(pid.trim().parse()?) };
+                    let container = Self { name: name.into(), ..Self::of_process(pid.trim().parse()?) };
                     ensure!(container.attachment.pid > 0, "the container {name} is not running");
                     let ports = ask(engine, &["port"])?;
-                    container.attachment.udp_ports =
+                    let ports: Vec<_> =
                         ports.lines().filter_map(|line| line.split_once("/udp")?.0.parse().ok()).collect();
-                    container.attachment.udp_ports.dedup();
-                    return Ok(container);
+                    return Ok(container.publishing(&ports));
                 }
                 Err(error) => complaints += &format!("\n  {error:#}"),
             }
@@ -86,6 +95,11 @@ impl Attached {
         let paths = fs::read_dir(home.runs()).into_iter().flatten().flatten().map(|entry| entry.path());
         let records = paths.filter(|path| path.extension().is_some_and(|end| end == "attached"));
         records.filter_map(|path| serde_json::from_slice(&fs::read(path).ok()?).ok()).collect()
+    }
+
+    /// Whether the cgroup that has our programs is still there.
+    pub fn holds(&self) -> bool {
+        fs::metadata(&self.cgroup).is_ok_and(|folder| folder.ino() == self.cgroup_id)
     }
 
     /// Has its keeper, if that still lives, leave the gateway and exit.
@@ -109,7 +123,7 @@ pub fn attach(
 ) -> Result<Attached> {
     let Container { name, attachment, resolver } = container;
     let (built, descriptors) = keeper
-        .order::<Built>(&Job::Attach(attachment))
+        .order::<Built>(&Job::Attach(Attachment { home: home.root.clone(), ..attachment }))
         .with_context(|| format!("{name} can't be attached"))?;
     Attached::all(home)
         .iter()
@@ -120,6 +134,7 @@ pub fn attach(
         name,
         sandbox: policy.name.to_string(),
         cgroup: built.cgroup_folder.clone(),
+        cgroup_id: fs::metadata(&built.cgroup_folder).context("it has ended")?.ino(),
     };
     write_whole(&home.run_file(&record.run, "attached"), &serde_json::to_vec(&record)?, 0o600)?;
     let info = RunInfo {
@@ -165,7 +180,7 @@ pub fn detach(
     let mut records = Attached::all(home);
     let (name, cgroup) = match container {
         Some(container) => (container.name, vetting::cgroup_of(container.attachment.pid)?.folder),
-        None => match &records.iter().filter(|record| record.cgroup.exists()).collect::<Vec<_>>()[..] {
+        None => match &records.iter().filter(|record| record.holds()).collect::<Vec<_>>()[..] {
             [] => bail!("nothing is attached"),
             [only] => (only.name.clone(), only.cgroup.clone()),
             several => bail!(
@@ -201,7 +216,7 @@ fn hold(
         }
     };
     link.finish(if asker.is_some() { "was detached" } else { "ended" }.into());
-    if os::cgroup::members(&record.cgroup).unwrap_or_default().is_empty() {
+    if !record.holds() || os::cgroup::members(&record.cgroup).unwrap_or_default().is_empty() {
         let _ = fs::remove_file(home.run_file(&record.run, "attached"));
     }
     asker.map_or(Ok(()), |asker| asker.answer(Ok(()), &[]))

@@ -25,7 +25,7 @@ struct State {
 }
 
 /// The container that a hook is called for, if its settings let it be held.
-pub fn from_state(input: impl Read) -> Result<Container> {
+pub fn from_state(input: impl Read, home: &Path) -> Result<Container> {
     let state: State = serde_json::from_reader(input)
         .context("standard input is not a container's state; a runtime calls this")?;
     let config = settings(&state.bundle)?;
@@ -50,7 +50,7 @@ pub fn from_state(input: impl Read) -> Result<Container> {
                 !is_tree || list(&mount["options"]).contains(&json!("ro")),
                 "it can write the cgroup tree, and so leave its cgroup"
             );
-            vetting::check_mount(source)
+            if source.is_absolute() { vetting::check_mount(source, source, home) } else { Ok(()) }
         })
     };
     let name: String = state.id.chars().take(12).collect();

@@ -23,6 +23,8 @@ pub enum Job {
 pub struct Attachment {
     pub pid: i32,
     pub udp_ports: Vec<u16>,
+    /// The OpenShell home, which it must not have mounted.
+    pub home: PathBuf,
     /// Its program has not started yet.
     pub at_start: bool,
 }

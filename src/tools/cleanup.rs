@@ -57,7 +57,7 @@ impl Plan {
             let Some(run) = named(&path, "", 12) else { continue };
             let alive = answers(&home.run_file(&run, "sock"));
             runs_exist |= alive;
-            match attached.iter().find(|record| record.run == run && record.cgroup.exists()) {
+            match attached.iter().find(|record| record.run == run && record.holds()) {
                 Some(record) if !alive => add(
                     path,
                     &format!("{} is closed, and has no keeper: attach or detach it", record.name),

@@ -4,6 +4,7 @@
 
 mod addresses;
 mod asking;
+mod attaching;
 mod clients;
 mod commands;
 mod dashboard;

@@ -6,6 +6,7 @@ mod guards;
 mod mounts;
 mod network;
 mod run;
+mod sockets;
 pub(super) mod vetting;
 
 use std::{

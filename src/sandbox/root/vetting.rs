@@ -1,13 +1,17 @@
 //! Refuses a container that eBPF alone could not hold.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path};
+use std::{
+    fs,
+    os::unix::fs::{FileTypeExt, MetadataExt},
+    path::Path,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::os::cgroup::{self, Place};
 
 /// By bit. Packet sockets, which NET_RAW opens, pass no cgroup hook; the others can undo the hooks or leave.
-const DANGEROUS: [(u32, &str); 9] = [
+const DANGEROUS: [(u32, &str); 8] = [
     (13, "NET_RAW"),
     (12, "NET_ADMIN"),
     (21, "SYS_ADMIN"),
@@ -16,9 +20,13 @@ const DANGEROUS: [(u32, &str); 9] = [
     (17, "SYS_RAWIO"),
     (2, "DAC_READ_SEARCH"),
     (22, "SYS_BOOT"),
-    (19, "SYS_PTRACE"),
 ];
+/// With these it could take over a process of the host, if it sees any.
+const DANGEROUS_NEAR_HOST: [(u32, &str); 2] = [(19, "SYS_PTRACE"), (7, "SETUID")];
 const ENGINE_SOCKETS: [&str; 4] = ["docker.sock", "podman.sock", "containerd.sock", "crio.sock"];
+/// Where those are, seen from `/`, from `/run` and from their own folders.
+const ENGINE_FOLDERS: [&str; 2] = ["run", ""];
+const ENGINE_SUBFOLDERS: [&str; 4] = ["", "podman", "containerd", "crio"];
 
 /// The container's cgroup, if it has that and its network to itself.
 pub fn own_cgroup(pid: i32, caller: i32) -> Result<Place> {
@@ -32,8 +40,12 @@ pub fn own_cgroup(pid: i32, caller: i32) -> Result<Place> {
     let mounts =
         namespace(pid as u32, "mnt").filter(|mounts| namespace(caller as u32, "mnt") != Some(*mounts));
     let is_outsider = |member: &&u32| {
-        namespace(**member, "net").is_some_and(|other| other != network)
-            && (mounts.is_none() || namespace(**member, "mnt") != mounts)
+        // A browser gives its children networks of their own, which lead nowhere.
+        let theirs = namespace(**member, "net");
+        let is_nested = mounts.is_some()
+            && namespace(**member, "mnt") == mounts
+            && theirs != namespace(caller as u32, "net");
+        theirs.is_some_and(|other| other != network) && !is_nested
     };
     if let Some(outsider) = members.iter().find(is_outsider) {
         bail!(
@@ -62,7 +74,7 @@ pub fn cgroup_of(pid: i32) -> Result<Place> {
 }
 
 /// Looks at each of its processes as it is now.
-pub fn check_processes(place: &Place) -> Result<()> {
+pub fn check_processes(place: &Place, home: &Path) -> Result<()> {
     let parent_owner = place
         .parent()
         .and_then(|parent| fs::metadata(parent.folder.join("cgroup.procs")).ok())
@@ -81,10 +93,16 @@ pub fn check_processes(place: &Place) -> Result<()> {
         let is_bare = field("NoNewPrivs:") == Some("1") && sees_host_processes(pid);
         let held = mask("CapPrm:") | if is_bare { 0 } else { mask("CapBnd:") };
         check_capabilities(|bit, _| held & 1 << bit != 0, sees_host_processes(pid))?;
+        // With the host's own root it has all of these in sight, and file permissions decide.
+        let view = format!("/proc/{pid}/root");
+        let has_own_root = identity(view.as_ref()) != identity("/".as_ref());
         for line in mounts.lines() {
             let fields: Vec<_> = line.split(' ').collect();
             let [_, _, _, root, point, options, ..] = fields[..] else { continue };
-            check_mount(root.as_ref())?;
+            if has_own_root {
+                let point = point.replace("\\040", " ");
+                check_mount(root.as_ref(), format!("{view}{point}").as_ref(), home)?;
+            }
             let reaches_out = line.contains(" - cgroup2 ")
                 && options.starts_with("rw")
                 && !Path::new(root).starts_with(&place.name);
@@ -101,9 +119,8 @@ pub fn check_processes(place: &Place) -> Result<()> {
 
 /// `has` is asked by bit and by name.
 pub fn check_capabilities(has: impl Fn(u32, &str) -> bool, sees_host_processes: bool) -> Result<()> {
-    let held = DANGEROUS
-        .iter()
-        .filter(|(bit, name)| has(*bit, name) && (*name != "SYS_PTRACE" || sees_host_processes));
+    let near_host = DANGEROUS_NEAR_HOST.iter().filter(|_| sees_host_processes);
+    let held = DANGEROUS.iter().chain(near_host).filter(|(bit, name)| has(*bit, name));
     let flags: Vec<_> = held.map(|(_, name)| format!("--cap-drop {name}")).collect();
     ensure!(
         flags.is_empty(),
@@ -113,13 +130,31 @@ pub fn check_capabilities(has: impl Fn(u32, &str) -> bool, sees_host_processes: 
     Ok(())
 }
 
-pub fn check_mount(source: &Path) -> Result<()> {
+/// `source` is what was mounted, and `content` a path at which we can look into it.
+pub fn check_mount(source: &Path, content: &Path, home: &Path) -> Result<()> {
+    let folders = ENGINE_FOLDERS.iter().flat_map(|top| ENGINE_SUBFOLDERS.map(|sub| Path::new(top).join(sub)));
+    let within = folders.flat_map(|folder| ENGINE_SOCKETS.map(|name| folder.join(name))).find(|path| {
+        let found = fs::symlink_metadata(content.join(path)).is_ok_and(|found| found.file_type().is_socket());
+        // A link on the way, such as /var/run, would be followed from our root and not from its own.
+        found && path.ancestors().all(|step| step.as_os_str().is_empty() || !content.join(step).is_symlink())
+    });
+    let itself = ENGINE_SOCKETS.iter().any(|name| source.ends_with(name)).then(|| source.to_owned());
+    if let Some(socket) = itself.or(within.map(|path| source.join(path))) {
+        bail!("it has {} mounted, and could start a container of its own", socket.display());
+    }
+    let (mounted, guarded) = (identity(content), ["policies", "state"].map(|name| home.join(name)));
+    let guarded: Vec<_> = guarded.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
     ensure!(
-        !ENGINE_SOCKETS.iter().any(|name| source.ends_with(name)),
-        "it has {} mounted, and could start a container of its own",
+        mounted.is_none()
+            || guarded.iter().flat_map(|path| path.ancestors()).all(|up| identity(up) != mounted),
+        "it has {} mounted, and so the OpenShell home, where it could change its own policy",
         source.display()
     );
     Ok(())
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|found| (found.dev(), found.ino()))
 }
 
 pub fn sees_host_processes(pid: u32) -> bool {

@@ -18,3 +18,6 @@ pub const PRIVATE: &str = "10.99.0.1";
 /// Packets to these vanish.
 pub const DEAD: &str = "192.0.2.1";
 pub const DEAD_V6: &str = "2001:db8:dead::1";
+/// A [`Guest`](crate::Guest)'s addresses.
+pub const GUEST: &str = "172.30.0.2";
+pub const GUEST_V6: &str = "2001:db8:3::2";

@@ -12,7 +12,9 @@
 //! ```
 
 pub mod address;
+mod cgroup;
 mod command;
+mod guest;
 mod install;
 pub mod internet;
 mod log;
@@ -24,7 +26,9 @@ mod wait;
 use std::ops::Deref;
 use std::path::Path;
 
+pub use cgroup::Cgroup;
 pub use command::{Cmd, Output, PATH};
+pub use guest::Guest;
 pub use install::Install;
 pub use internet::Internet;
 pub use machine::Machine;
