@@ -30,6 +30,7 @@ mod proxy;
 mod reloads;
 mod requests;
 mod run;
+mod service;
 mod sign_in;
 mod sockets;
 mod streams;
