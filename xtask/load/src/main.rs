@@ -1,13 +1,14 @@
 //! The benchmark's client and server.
 //!
 //! ```text
-//! load serve ADDRESS      TCP on port 443, and a name server that gives ADDRESS for every name
+//! load serve ADDRESS      streams on port 443, HTTP bodies on 80, and ADDRESS for every name on 53
 //! load client NAME ROUTE  obeys one order a line, and answers each with a line
 //! ```
 //!
 //! ROUTE is `direct`, `via=ADDR` (a relay that reads the SNI), `proxy=ADDR` (CONNECT), or `env` (CONNECT,
 //! through `$HTTPS_PROXY`).
 
+mod bodies;
 mod client;
 mod dns;
 mod route;

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::thread;
 
 use crate::wire::{BLOCK, HELLO, MESSAGE, PORT, Service, WINDOW};
-use crate::{Result, dns};
+use crate::{Result, bodies, dns};
 
 const THREADS: usize = 64;
 
@@ -13,6 +13,8 @@ pub fn serve(address: Ipv4Addr) -> Result<()> {
     // The address itself may be given to this machine later.
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT))?;
     let names = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 53))?;
+    let web = TcpListener::bind((Ipv4Addr::UNSPECIFIED, bodies::PORT))?;
+    thread::spawn(move || bodies::serve(&web));
     for _ in 0..THREADS {
         let listener = listener.try_clone()?;
         thread::spawn(move || {

@@ -13,7 +13,6 @@ use super::world::NAME;
 pub struct Client {
     pub process: Process,
     /// The peer, if the client does not run inside it.
-    #[expect(dead_code, reason = "it is held until the client ends")]
     pub proxy: Option<Process>,
 }
 

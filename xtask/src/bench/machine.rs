@@ -1,5 +1,6 @@
 //! Readings from /proc.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::time::{Duration, Instant};
 
@@ -36,6 +37,33 @@ pub fn field(path: &str, name: &str) -> Result<String> {
     let (_, value) =
         fields.find(|(key, _)| key.trim() == name).with_context(|| format!("no {name} in {path}"))?;
     Ok(value.trim().into())
+}
+
+/// A size in one of a process's files, such as `VmHWM` in `status`.
+pub fn bytes(pid: u32, file: &str, name: &str) -> Result<f64> {
+    let kibibytes: f64 = field(&format!("/proc/{pid}/{file}"), name)?.trim_end_matches(" kB").parse()?;
+    Ok(kibibytes * 1024.0)
+}
+
+/// These processes and all that descend from them.
+pub fn family(roots: Vec<u32>) -> BTreeSet<u32> {
+    let with_parent = |entry: fs::DirEntry| {
+        let pid: u32 = entry.file_name().to_str()?.parse().ok()?;
+        Some((pid, field(&format!("/proc/{pid}/status"), "PPid").ok()?.parse::<u32>().ok()?))
+    };
+    let all: Vec<_> = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(with_parent).collect();
+    let mut family = BTreeSet::from_iter(roots);
+    loop {
+        let known = family.len();
+        for (pid, parent) in &all {
+            if family.contains(parent) {
+                family.insert(*pid);
+            }
+        }
+        if family.len() == known {
+            return family;
+        }
+    }
 }
 
 pub fn describe() -> Result<String> {

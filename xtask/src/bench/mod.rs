@@ -1,12 +1,18 @@
 //! `cargo xtask bench`: the same work by each path in turn. docs/speed.md gives the method.
 
 mod client;
+mod commands;
+mod dns;
+mod inspect;
 mod machine;
+mod memory;
 mod peers;
 mod relay;
 mod rounds;
+mod rules;
 mod setup;
 mod start_up;
+mod system_calls;
 mod table;
 mod world;
 
@@ -43,6 +49,14 @@ enum Group {
     RoundTrips,
     Connections,
     StartUp,
+    Reload,
+    Dns,
+    Memory,
+    Scale,
+    Syscalls,
+    Inspect,
+    BigBody,
+    Commands,
 }
 
 /// What every group is given.
@@ -62,6 +76,14 @@ impl Group {
             Self::RoundTrips => relay::round_trips(bench),
             Self::Connections => relay::connections(bench),
             Self::StartUp => start_up::measure(bench),
+            Self::Reload => rules::reload(bench),
+            Self::Dns => dns::measure(bench),
+            Self::Memory => memory::measure(bench),
+            Self::Scale => rules::scale(bench),
+            Self::Syscalls => system_calls::measure(bench),
+            Self::Inspect => inspect::requests(bench),
+            Self::BigBody => inspect::big_body(bench),
+            Self::Commands => commands::measure(bench),
         }
     }
 }
@@ -78,7 +100,7 @@ impl Bench {
 
     /// How long one path works in one round.
     fn window(&self) -> Duration {
-        Duration::from_millis(self.size(350, 150))
+        Duration::from_millis(self.size(300, 150))
     }
 }
 

@@ -9,7 +9,7 @@ use lab::{Cmd, Process};
 
 use super::Bench;
 use super::client::Client;
-use super::machine::cores;
+use super::machine::{cores, family, field};
 use super::rounds::{Outcome, attempt};
 use super::world::{NAME, SERVER, World};
 
@@ -29,6 +29,9 @@ pub enum Path {
 impl Path {
     pub const ALL: [Self; 6] =
         [Self::OpenShell, Self::Direct, Self::Nginx, Self::HaProxy, Self::Squid, Self::SandboxRuntime];
+
+    pub const PROXIES: [Self; 5] =
+        [Self::OpenShell, Self::Nginx, Self::HaProxy, Self::Squid, Self::SandboxRuntime];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -68,6 +71,16 @@ impl Path {
             client.pace("connect 2 50")?;
             Ok(client)
         })
+    }
+
+    /// The processes that the path adds to a client.
+    pub fn processes(self, world: &World, client: &Client) -> Vec<u32> {
+        let mut roots = vec![client.process.pid()];
+        roots.extend(client.proxy.as_ref().map(Process::pid));
+        roots.extend((self == Self::OpenShell).then(|| world.gateway_pid()));
+        let is_ours =
+            |pid: &u32| field(&format!("/proc/{pid}/status"), "Name").is_ok_and(|name| name != "load");
+        family(roots).into_iter().filter(is_ours).collect()
     }
 }
 

@@ -60,6 +60,12 @@ impl Table {
         self.rows.push(row);
     }
 
+    /// A row with a figure for us alone.
+    pub fn own_row(&mut self, label: &str, cell: Outcome<f64>) {
+        self.failures.extend(cell.as_ref().err().map(|why| format!("{label} failed: {why}")));
+        self.rows.push(vec![label.into(), cell.map_or("failed".into(), figure)]);
+    }
+
     /// A row of what each column adds to the baseline.
     pub fn row_of_excess(&mut self, label: &str, cells: &[Outcome<f64>]) {
         if let Ok(baseline) = cells[1] {
@@ -86,7 +92,9 @@ impl fmt::Display for Table {
             head.join(" | "),
             "--:|".repeat(head.len() - 1)
         )?;
-        self.rows.iter().try_for_each(|row| writeln!(f, "| {} |", row.join(" | ")))?;
+        for row in &self.rows {
+            writeln!(f, "| {} |{}", row.join(" | "), " |".repeat(head.len() - row.len()))?;
+        }
         self.failures.iter().try_for_each(|failure| writeln!(f, "\n{failure}"))
     }
 }

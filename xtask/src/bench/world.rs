@@ -41,7 +41,7 @@ impl World {
         let far = world.server.pid();
         world.host.ip(&format!("link add bench index 200 type veth peer name bench index 201 netns {far}"));
         world.host.ip(&end(HOST));
-        world.on_server("ip -batch -").input(end(SERVER)).ok();
+        world.on_server("ip -batch -").input(format!("link set lo up\n{}", end(SERVER))).ok();
         world.host.enter(|| {
             fs::write("/proc/sys/net/ipv4/tcp_congestion_control", INNER_CONGESTION)?;
             fs::write("/proc/sys/net/ipv4/tcp_tw_reuse", "1")
