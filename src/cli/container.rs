@@ -126,7 +126,8 @@ fn confine(context: &Context, container: Container, terms: &Terms) -> Result<u8>
     context.print(&attached, || {
         let certificate = Authority::certificate_path(&context.home, &policy.name);
         let trust = authority.map(|_| format!("\nInspected hosts work only if the container trusts {}.", certificate.display()));
-        let limits = "Only the network section applies: files, variables, commands and limits are the container's own.";
+        let limits = "Only the network section applies: files, variables, commands and limits are the container's own.\n\
+            This ends when the container does. To cover each start, use `openshell hook` or `openshell runtime`.";
         format!("{} is under the network policy of sandbox {}.\n{limits}{}", attached.name, attached.sandbox, trust.unwrap_or_default())
     })
 }

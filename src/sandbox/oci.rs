@@ -38,8 +38,8 @@ pub fn from_state(input: impl Read, home: &Path) -> Result<Container> {
             .flat_map(|sets| sets.values())
             .flat_map(list)
             .collect::<Vec<_>>();
-        let sees_host = vetting::sees_host_processes(state.pid as u32);
-        vetting::check_capabilities(|_, name| sets.contains(&json!(format!("CAP_{name}"))), sees_host)?;
+        vetting::check_sight(state.pid as u32)?;
+        vetting::check_capabilities(|_, name| sets.contains(&json!(format!("CAP_{name}"))), false)?;
         mounts.iter().try_for_each(|mount| {
             let source = Path::new(mount["source"].as_str().unwrap_or_default());
             let own_namespace =

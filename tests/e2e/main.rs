@@ -7,6 +7,7 @@ mod asking;
 mod attaching;
 mod clients;
 mod commands;
+mod containers;
 mod dashboard;
 mod editing;
 mod exec;

@@ -56,9 +56,17 @@ pub fn own_cgroup(pid: i32, caller: i32) -> Result<Place> {
     let pids =
         fs::read_dir("/proc")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
     let is_beyond = |other: &u32| Place::name_of(*other).is_some_and(|name| !name.starts_with(&place.name));
-    if let Some(outsider) = pids.filter(|other| namespace(*other, "net") == Some(network)).find(is_beyond) {
+    let processes = namespace(pid as u32, "pid").filter(|_| !sees_host_processes(pid as u32));
+    for outsider in pids.filter(is_beyond) {
+        let shared = if namespace(outsider, "net") == Some(network) {
+            "network"
+        } else if processes.is_some() && namespace(outsider, "pid") == processes {
+            "PID namespace"
+        } else {
+            continue;
+        };
         bail!(
-            "it shares its network with process {outsider}, which is outside its cgroup and could relay for it"
+            "it shares its {shared} with process {outsider}, which is outside its cgroup and could relay for it"
         );
     }
     Ok(place)
@@ -89,13 +97,16 @@ pub fn check_processes(place: &Place, home: &Path) -> Result<()> {
         let field =
             |name: &str| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
         let mask = |name| field(name).and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(u64::MAX);
+        // With the host's own root it has every socket in sight, and file permissions decide.
+        let view = format!("/proc/{pid}/root");
+        let has_own_root = identity(view.as_ref()) != identity("/".as_ref());
+        if has_own_root {
+            check_sight(pid)?;
+        }
         // A set-user-ID program, or a command that the engine adds, can have any of the bounding set.
         let is_bare = field("NoNewPrivs:") == Some("1") && sees_host_processes(pid);
         let held = mask("CapPrm:") | if is_bare { 0 } else { mask("CapBnd:") };
         check_capabilities(|bit, _| held & 1 << bit != 0, sees_host_processes(pid))?;
-        // With the host's own root it has all of these in sight, and file permissions decide.
-        let view = format!("/proc/{pid}/root");
-        let has_own_root = identity(view.as_ref()) != identity("/".as_ref());
         for line in mounts.lines() {
             let fields: Vec<_> = line.split(' ').collect();
             let [_, _, _, root, point, options, ..] = fields[..] else { continue };
@@ -114,6 +125,15 @@ pub fn check_processes(place: &Place, home: &Path) -> Result<()> {
             );
         }
     }
+    Ok(())
+}
+
+/// A process can enter, through /proc, the root of any that it sees and that has its user.
+pub fn check_sight(pid: u32) -> Result<()> {
+    ensure!(
+        !sees_host_processes(pid),
+        "it sees the host's processes, and could act through one; start it without `--pid host`"
+    );
     Ok(())
 }
 
@@ -157,7 +177,7 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
     fs::metadata(path).ok().map(|found| (found.dev(), found.ino()))
 }
 
-pub fn sees_host_processes(pid: u32) -> bool {
+fn sees_host_processes(pid: u32) -> bool {
     namespace(pid, "pid") == namespace(std::process::id(), "pid")
 }
 

@@ -14,6 +14,7 @@
 pub mod address;
 mod cgroup;
 mod command;
+mod engine;
 mod guest;
 mod install;
 pub mod internet;
@@ -28,6 +29,7 @@ use std::path::Path;
 
 pub use cgroup::Cgroup;
 pub use command::{Cmd, Output, PATH};
+pub use engine::Engine;
 pub use guest::Guest;
 pub use install::Install;
 pub use internet::Internet;
