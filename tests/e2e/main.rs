@@ -36,6 +36,7 @@ mod sign_in;
 mod sockets;
 mod streams;
 mod suggesting;
+mod upkeep;
 mod upstream_proxy;
 mod users;
 mod walls;
