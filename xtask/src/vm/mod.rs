@@ -25,6 +25,7 @@ const NEEDS: &[Need] = &[
 
 /// The tests whose outcome rests on the kernel. Emulation is too slow for the rest.
 const CORE: &[&str] = &[
+    "attaching::",
     "commands::",
     "files::",
     "gateway::nothing_leaves_while",
