@@ -26,7 +26,7 @@ fn osh_egress(ctx: SkBuffContext) -> i32 {
             && is_listener(packet.destination, packet.port)
             && let Some(origin) = kernel::origin_of_packet(&ctx)
         {
-            let _ = ORIGINS.insert(packet.source, &*origin, 0);
+            let _ = ORIGINS.insert(packet.source, *origin, 0);
         }
         return PASS;
     }

@@ -58,7 +58,7 @@ fn osh_handshake(ctx: SockOpsContext) -> u32 {
             let source =
                 Source { address: kernel::local_address(&ctx), port: ctx.local_port() as u16, protocol: TCP };
             // Without an entry the gateway resets the connection.
-            let _ = ORIGINS.insert(source, &*origin, 0);
+            let _ = ORIGINS.insert(source, *origin, 0);
         }
     }
     1
@@ -73,11 +73,8 @@ fn redirect<const V6: bool>(ctx: &SockAddrContext) -> i32 {
         return if protocol == UDP { PASS } else { REFUSE };
     }
     let dns = port == 53 && (protocol == TCP || protocol == UDP);
-    if !dns
-        && is_own(address)
-        && !is_docker_resolver(address)
-        && !(protocol == TCP && is_host_port(address, port))
-    {
+    let is_for_host = || protocol == TCP && is_host_port(address, port);
+    if !dns && is_own(address) && !is_docker_resolver(address) && !is_for_host() {
         return PASS;
     }
     let Some(origin) = kernel::origin_of_call(ctx, true) else { return REFUSE };

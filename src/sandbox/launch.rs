@@ -81,7 +81,7 @@ pub fn run(
 
     let keeper = Arc::new(keeper()?);
     let (built, mut descriptors) =
-        keeper.order::<Built>(&Job::Run(plan)).context("the sandbox can't be set up")?;
+        keeper.order::<Built>(&Job::Run(plan.into())).context("the sandbox can't be set up")?;
     let handoff = Handoff::from_descriptors(descriptors.split_off(1))?;
     let inbox = Channel::from(descriptors.remove(0));
 

@@ -72,8 +72,8 @@ pub fn wrap(runtime: &Path, arguments: &[OsString], options: &[String]) -> Resul
         ["--root", "--log", "--log-format", "--criu", "--rootless", "--cgroup-manager", "--log-level"]
             .contains(&flag)
     };
-    let verb = (0..words.len())
-        .find(|index| !words[*index].starts_with('-') && !(*index > 0 && takes_value(&words[index - 1])));
+    let is_value = |index: usize| index > 0 && takes_value(&words[index - 1]);
+    let verb = (0..words.len()).find(|index| !words[*index].starts_with('-') && !is_value(*index));
     if verb.is_some_and(|verb| ["create", "run", "restore"].contains(&&*words[verb])) {
         let separate =
             words.windows(2).find(|pair| pair[0] == "--bundle" || pair[0] == "-b").map(|pair| &*pair[1]);

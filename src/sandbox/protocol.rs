@@ -10,7 +10,7 @@ use crate::{os::privilege::Account, policy::Limits};
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Job {
     /// Answered with `Built`; the descriptors are a channel to process 1, then a `Handoff`.
-    Run(Plan),
+    Run(Box<Plan>),
     /// Answered with `Built` and a `Handoff`.
     Attach(Attachment),
     /// A cgroup's folder. Answered with whether it was attached.

@@ -72,7 +72,7 @@ fn work(channel: &Channel) -> Result<()> {
     let Ok((job, _)) = channel.receive() else { return Ok(()) };
     os::raise_file_limit();
     match job {
-        Job::Run(plan) => run::keep(channel, &caller, plan),
+        Job::Run(plan) => run::keep(channel, &caller, *plan),
         Job::Attach(attachment) => container::keep(channel, &caller, &attachment),
         Job::Detach(folder) => Ok(channel.answer(container::release(&folder), &[])?),
         Job::Sweep(folders) => {
