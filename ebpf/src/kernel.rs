@@ -7,12 +7,12 @@ use core::{ffi::c_void, ptr};
 
 use aya_ebpf::{
     bindings::{BPF_SK_STORAGE_GET_F_CREATE, BPF_TCP_LISTEN},
-    helpers::generated::{bpf_setsockopt, bpf_sk_fullsock, bpf_sk_storage_get},
+    helpers::generated::{bpf_get_current_comm, bpf_setsockopt, bpf_sk_fullsock, bpf_sk_storage_get},
     programs::{SkBuffContext, SockAddrContext, SockOpsContext, SockoptContext},
 };
 
 use crate::{
-    LOST, PEERS, SETTINGS, SOCKETS,
+    LOCAL, LOST, PEERS, SETTINGS, SOCKETS,
     abi::{Address, Origin, Source, mapped},
 };
 
@@ -119,8 +119,15 @@ pub fn origin_of_packet(ctx: &SkBuffContext) -> Option<&'static mut Origin> {
 }
 
 #[inline(always)]
-pub fn own_address(index: usize) -> Address {
-    read!(&raw const SETTINGS, own[index])
+pub fn locality(address: &Address) -> u8 {
+    // SAFETY: nothing changes this map once the programs are attached.
+    unsafe { LOCAL.get(address) }.map_or(0, |kind| *kind)
+}
+
+#[inline(always)]
+pub fn read_comm(origin: &mut Origin) {
+    // SAFETY: the length is that of the field.
+    unsafe { bpf_get_current_comm(origin.comm.as_mut_ptr().cast(), 16) };
 }
 
 #[inline(always)]

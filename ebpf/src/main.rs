@@ -11,17 +11,14 @@ mod inbound;
 mod kernel;
 mod redirect;
 
-use abi::{
-    Address, LISTENER_PORT, LISTENER_V4, LISTENER_V6, OWN_ADDRESSES, Origin, PortBits, Settings, Source,
-};
+use abi::{Address, LISTENER_PORT, LISTENER_V4, LISTENER_V6, Origin, PortBits, Settings, Source};
 use aya_ebpf::{
-    btf_maps::{Array, LruHashMap, PerCpuArray, RingBuf, SkStorage},
+    btf_maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf, SkStorage},
     macros::btf_map,
 };
 
 #[unsafe(no_mangle)]
-static SETTINGS: Settings =
-    Settings { own: [[0; 4]; OWN_ADDRESSES], container: 0, udp_ports: [0; abi::UDP_PORTS] };
+static SETTINGS: Settings = Settings { container: 0, udp_ports: [0; abi::UDP_PORTS] };
 
 /// Lives as long as the socket, so `getpeername` is right however old the connection is.
 #[btf_map]
@@ -34,6 +31,10 @@ static ORIGINS: LruHashMap<Source, Origin, 8192> = LruHashMap::new();
 /// Who sent a container a datagram, and to which port.
 #[btf_map]
 static PEERS: LruHashMap<Source, u16, 4096> = LruHashMap::new();
+
+/// Comparing with each address would have the verifier add milliseconds to every start.
+#[btf_map]
+static LOCAL: HashMap<Address, u8, 64> = HashMap::new();
 
 #[btf_map]
 static HOST_PORTS: Array<PortBits, 1> = Array::new();

@@ -4,17 +4,15 @@ use aya_ebpf::{
     bindings::{
         BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB, BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB, BPF_SOCK_OPS_TCP_CONNECT_CB,
     },
-    helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid},
+    helpers::bpf_get_current_pid_tgid,
     macros::{cgroup_sock_addr, sock_ops},
     programs::{SockAddrContext, SockOpsContext},
 };
 
 use crate::{
     HOST_PORTS, ORIGINS, PASS, REFUSE,
-    abi::{
-        Address, INBOUND, LISTENER_PORT, LISTENER_V4, LISTENER_V6, OWN_ADDRESSES, Source, TCP, UDP, mapped,
-    },
-    is_docker_resolver, is_listener, is_v4, kernel, same,
+    abi::{Address, INBOUND, LISTENER_PORT, LISTENER_V4, LISTENER_V6, LOCALHOST, OWN, Source, TCP, UDP},
+    is_docker_resolver, is_listener, is_v4, kernel,
 };
 
 /// The names mark the programs as ours, for `detach`.
@@ -73,13 +71,12 @@ fn redirect<const V6: bool>(ctx: &SockAddrContext) -> i32 {
         return if protocol == UDP { PASS } else { REFUSE };
     }
     let dns = port == 53 && (protocol == TCP || protocol == UDP);
-    let is_for_host = || protocol == TCP && is_host_port(address, port);
-    if !dns && is_own(address) && !is_docker_resolver(address) && !is_for_host() {
+    if !dns && stays_inside(address, port, protocol) {
         return PASS;
     }
     let Some(origin) = kernel::origin_of_call(ctx, true) else { return REFUSE };
     origin.pid = (bpf_get_current_pid_tgid() >> 32) as u32;
-    origin.comm = bpf_get_current_comm().unwrap_or([0; 16]);
+    kernel::read_comm(origin);
     // Other datagrams go on to the filter, which drops them. A `connect` that sends nothing is harmless.
     if dns || protocol == TCP {
         (origin.address, origin.port, origin.protocol) = (address, port, protocol);
@@ -104,25 +101,17 @@ fn restore<const V6: bool>(ctx: &SockAddrContext) -> i32 {
 }
 
 #[inline(always)]
-fn is_own(address: Address) -> bool {
-    is_localhost(address)
-        || (is_v4(address) && address[3].to_ne_bytes()[0] == 127)
-        || (0..OWN_ADDRESSES).any(|index| same(address, kernel::own_address(index)))
-}
-
-/// The kernel reads an unspecified destination as loopback.
-#[inline(always)]
-fn is_localhost(address: Address) -> bool {
-    same(address, mapped(u32::from_ne_bytes([127, 0, 0, 1])))
-        || same(address, mapped(0))
-        || same(address, LISTENER_V6)
-        || same(address, [0; 4])
+fn stays_inside(address: Address, port: u16, protocol: u16) -> bool {
+    match kernel::locality(&address) {
+        LOCALHOST => protocol != TCP || !is_host_port(port),
+        OWN => true,
+        _ => is_v4(address) && address[3].to_ne_bytes()[0] == 127 && !is_docker_resolver(address),
+    }
 }
 
 #[inline(always)]
-fn is_host_port(address: Address, port: u16) -> bool {
+fn is_host_port(port: u16) -> bool {
     // Linux 6.1 loses a number's range in a byte swap, so the optimiser must not drop the `%`.
     let byte = || core::hint::black_box(usize::from(port / 8));
-    is_localhost(address)
-        && HOST_PORTS.get(0).is_some_and(|bits| bits[byte() % bits.len()] & 1 << (port % 8) != 0)
+    HOST_PORTS.get(0).is_some_and(|bits| bits[byte() % bits.len()] & 1 << (port % 8) != 0)
 }

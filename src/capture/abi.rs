@@ -22,8 +22,9 @@ pub const MEMBER_OPTION: i32 = 0x4f53_4800;
 pub const UDP_PORTS: usize = 30;
 pub const ANY_PORT: u16 = u16::MAX;
 
-/// How many of its own addresses a network namespace may have, besides loopback.
-pub const OWN_ADDRESSES: usize = 8;
+/// In `LOCAL`: an address of the namespace itself, and one that also stands for the host's loopback.
+pub const OWN: u8 = 1;
+pub const LOCALHOST: u8 = 2;
 
 /// One bit for each port of the host's loopback that the policy opens.
 pub type PortBits = [u8; 8192];
@@ -32,8 +33,6 @@ pub type PortBits = [u8; 8192];
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Settings {
-    /// Connections to these stay inside the namespace.
-    pub own: [Address; OWN_ADDRESSES],
     /// Not 0 for a container, which has routes, and those who connect to it.
     pub container: u32,
     pub udp_ports: [u16; UDP_PORTS],

@@ -1,14 +1,14 @@
 //! Runs as root: loads the programs, attaches them to a cgroup, and opens the listeners.
 
 use std::{
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Map, SkStorage},
+    maps::{HashMap, Map, SkStorage},
     programs::{CgroupAttachMode, CgroupSockopt, Program, ProgramInfo},
 };
 use rustix::{
@@ -74,6 +74,21 @@ pub fn install(
     }
     let mut ebpf =
         loader.override_global("SETTINGS", &settings, true).load(OBJECT).context("creating the eBPF maps")?;
+    let mut local = HashMap::<_, abi::Address, u8>::try_from(
+        ebpf.map_mut("LOCAL").context("the eBPF object has no map LOCAL")?,
+    )?;
+    // The kernel reads an unspecified destination as loopback.
+    let localhost = [
+        Ipv4Addr::LOCALHOST.into(),
+        Ipv4Addr::UNSPECIFIED.into(),
+        Ipv6Addr::LOCALHOST.into(),
+        Ipv6Addr::UNSPECIFIED.into(),
+    ];
+    for (address, kind) in
+        wall.own.iter().map(|own| (*own, abi::OWN)).chain(localhost.map(|address| (address, abi::LOCALHOST)))
+    {
+        local.insert(to_abi(address), kind, 0).context("it has more than 60 addresses")?;
+    }
     // Those of a keeper that died keep the container closed until ours are in place.
     let earlier = if container { loaded() } else { Vec::new() };
     for (name, attach_type) in &PROGRAMS[..PROGRAMS.len() - usize::from(!container)] {
@@ -149,14 +164,12 @@ impl Wall {
     fn settings(&self) -> Result<abi::Settings> {
         let ports =
             self.container.clone().map(|ports| ports.unwrap_or(vec![abi::ANY_PORT])).unwrap_or_default();
-        ensure!(self.own.len() <= abi::OWN_ADDRESSES, "it has more than {} addresses", abi::OWN_ADDRESSES);
         ensure!(
             ports.len() <= abi::UDP_PORTS,
             "it publishes more than {} UDP ports; attach it by the hook",
             abi::UDP_PORTS
         );
         Ok(abi::Settings {
-            own: std::array::from_fn(|index| self.own.get(index).copied().map_or([0; 4], to_abi)),
             container: self.container.is_some().into(),
             udp_ports: std::array::from_fn(|index| ports.get(index).copied().unwrap_or(0)),
         })
