@@ -173,7 +173,13 @@ fn add_path(globs: &mut Globs, text: &str, action: Action) -> Result<(), String>
     if !Path::new(text).is_absolute() || text.contains(['?', '#']) {
         return Err(format!("{text:?} must start with `/`, and have no query"));
     }
-    let decoded = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
+    // What an escape stands for is a character of the path, and never a wildcard.
+    let pieces = text.split_inclusive(['*', '[', ']', '{', '}', ',', '\\']).map(|piece| {
+        let (plain, mark) =
+            piece.split_at(piece.trim_end_matches(['*', '[', ']', '{', '}', ',', '\\']).len());
+        globset::escape(&percent_encoding::percent_decode_str(plain).decode_utf8_lossy()) + mark
+    });
+    let decoded: String = pieces.collect();
     let mut spellings = vec![text, &decoded];
     spellings.extend(decoded.strip_suffix("/**").filter(|folder| !folder.is_empty()));
     spellings.dedup();

@@ -196,6 +196,15 @@ fn path_rules_hold_however_a_server_reads_the_path() {
 }
 
 #[test]
+fn an_escape_in_a_path_pattern_is_no_wildcard() {
+    let policy = policy("network: {allow: [{host: a.example, paths: [/%2A%2A, \"/a%20b/*\"]}]}");
+    let decide = |path: &str| {
+        policy.network.probe(&Probe { path: Some(path.into()), ..probe("a.example") }, false).outcome
+    };
+    assert_eq!(["/x/y", "/%2A%2A", "/a%20b/c"].map(decide), [Deny, Allow, Allow]);
+}
+
+#[test]
 fn a_denied_variable_passes_only_by_its_exact_name() {
     let env = &policy(r#"env: {allow: ["GH_*", NPM_TOKEN], deny: ["*_TOKEN"]}"#).env;
     assert_eq!(
