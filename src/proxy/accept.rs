@@ -104,6 +104,7 @@ async fn accept_forever(
 }
 
 fn captured(session: &Arc<Session>, stream: TcpStream, peer: SocketAddr) {
+    super::pace::beat();
     let origin = session.maps.as_ref().and_then(|maps| maps.origin(peer, abi::TCP));
     // A source port can be reused only once this socket has been reset. If it is still connected after
     // the lookup, the entry was its own and not a successor's.

@@ -1,8 +1,16 @@
 //! Connects to the first of some checked addresses that answers.
 
-use std::{io, net::IpAddr, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use rustix::{
+    io::Errno,
+    net::{self, AddressFamily, SocketFlags, SocketType},
+};
 use tokio::{net::TcpStream, time::timeout};
 
 /// The wait before the next address is tried as well (RFC 8305).
@@ -11,7 +19,19 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn first(addresses: &[IpAddr], port: u16) -> io::Result<(TcpStream, IpAddr)> {
     let connect = |address: IpAddr| async move {
-        let stream = timeout(PATIENCE, TcpStream::connect((address, port))).await??;
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let socket =
+            net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
+        match net::connect(&socket, &SocketAddr::new(address, port)) {
+            Ok(()) | Err(Errno::INPROGRESS) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let stream = TcpStream::from_std(socket.into())?;
+        // A server on this machine has answered already, which saves a turn of the event loop.
+        if stream.peer_addr().is_err() {
+            timeout(PATIENCE, stream.writable()).await??;
+            stream.take_error()?.map_or(Ok(()), Err)?;
+        }
         stream.set_nodelay(true)?;
         super::relay::keep_alive(&stream);
         Ok((stream, address))

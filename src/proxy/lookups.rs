@@ -31,6 +31,7 @@ pub async fn serve_datagrams(session: Arc<Session>, socket: Arc<UdpSocket>) {
     let waiting = Arc::new(Semaphore::new(MAX_WAITING));
     let mut buffer = vec![0; 1500];
     while let Ok((length, peer)) = socket.recv_from(&mut buffer).await {
+        super::pace::beat();
         let (session, socket, query) = (session.clone(), socket.clone(), buffer[..length].to_vec());
         let mut reply = Box::pin(async move {
             let asker = || {

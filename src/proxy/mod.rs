@@ -11,6 +11,7 @@ mod http;
 mod judge;
 mod lookups;
 mod outbound;
+mod pace;
 mod permit;
 pub mod relay;
 mod report;

@@ -101,7 +101,9 @@ pub async fn one_way(
             Ok(rest) => to.write_all(&rest).await.is_ok(),
             Err(_) => false,
         };
-        if delivered && length == BUFFER {
+        if length < BUFFER {
+            super::pace::beat();
+        } else if delivered {
             delivered = Box::pin(bulk(from.as_ref(), to.as_ref(), count)).await?;
         }
         // The other direction goes on, since a reply may still be waiting to be read.

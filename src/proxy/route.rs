@@ -89,7 +89,9 @@ pub async fn carry(mut client: Wire, destination: Destination) -> io::Result<()>
 
 async fn pass_through(mut client: Wire, mut permit: Permit) -> io::Result<()> {
     let mut server = Box::pin(permit.dial()).await.inspect_err(|_| client.connection.close())?;
-    let first = server.write_all(&client.unread).await;
+    // A new socket has room, though the runtime may not have heard so yet.
+    let sent = rustix::net::send(&server, &client.unread, rustix::net::SendFlags::NOSIGNAL).unwrap_or(0);
+    let first = server.write_all(&client.unread[sent..]).await;
     permit.log();
     let traffic = &client.connection.traffic;
     traffic.sent.fetch_add(std::mem::take(&mut client.unread).len() as u64, Relaxed);
