@@ -212,3 +212,13 @@ fn an_upload_or_an_upgraded_stream_that_a_reload_cuts_is_reset_at_the_server() {
         assert_eq!(agent.ask("s.recv(1)"), "ECONNRESET");
     }
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_refused_upload_over_http_2_still_gets_its_explanation() {
+    let lab = ruled();
+    let slow =
+        "(echo one; sleep 0.1; echo two) | curl -sS --http2 -X POST -T - https://api.example.com/repos/you/x";
+    assert!(lab.sh(slow).ok().contains("OpenShell denied"));
+    assert!(lab.internet.requests().is_empty());
+}

@@ -53,6 +53,7 @@ impl Exchange {
             Ok(ready) => ready,
             Err(error) => {
                 permit.fail(&format_args!("{error:#}"));
+                super::hear_out(&mut request).await;
                 return Ok(unreachable(&permit, &format!("{error:#}")));
             }
         };

@@ -13,7 +13,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http_body_util::{Either, Full};
+use http_body_util::{BodyExt, Either, Full};
 use hyper::{
     Method, Request, Response, StatusCode,
     body::Incoming,
@@ -198,6 +198,7 @@ impl Exchange {
         let permit = match admitted {
             Ok(permit) => permit,
             Err(refusal) => {
+                hear_out(&mut request).await;
                 let mut reply = text(StatusCode::FORBIDDEN, refusal.to_string());
                 reply.headers_mut().extend(
                     refusal
@@ -221,6 +222,15 @@ impl Exchange {
 /// Boxed, since a tunnel may hold HTTP again.
 fn tunnel(client: Wire, target: Target) -> std::pin::Pin<Box<dyn Future<Output = io::Result<()>> + Send>> {
     Box::pin(route::carry(client, Destination { target, dialled: None }))
+}
+
+/// Drops a refused request's body. If it were left unread, its HTTP/2 stream would be reset, and some
+/// clients would report that in place of our answer.
+async fn hear_out(request: &mut Request<Incoming>) {
+    if request.version() == hyper::Version::HTTP_2 && !request.headers().contains_key(header::EXPECT) {
+        let body = async { while let Some(Ok(_)) = request.body_mut().frame().await {} };
+        let _ = tokio::time::timeout(Duration::from_secs(1), body).await;
+    }
 }
 
 fn text(status: StatusCode, body: String) -> Reply {
