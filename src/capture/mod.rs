@@ -4,7 +4,7 @@ pub mod abi;
 mod install;
 mod maps;
 mod pod;
-mod process;
+pub mod process;
 
 use std::{
     net::{IpAddr, Ipv6Addr},

@@ -42,6 +42,22 @@ const FRESH: Duration = Duration::from_secs(2);
 const INTERPRETERS: [&str; 13] =
     ["node", "nodejs", "bun", "deno", "python", "ruby", "perl", "php", "java", "sh", "bash", "dash", "zsh"];
 
+impl Process {
+    /// `inherited` finds the skill of an ancestor, for a process that is of none itself.
+    pub fn new(pid: u32, exe: String, words: &[String], inherited: impl FnOnce() -> Option<String>) -> Self {
+        let trigger =
+            skill(words, &exe).or_else(inherited).unwrap_or_else(|| name(words).chars().take(64).collect());
+        let without_query = |word: &'_ String| {
+            word.split_once('?')
+                .filter(|_| word.contains("://"))
+                .map_or(word.clone(), |(url, _)| format!("{url}?…"))
+        };
+        let command =
+            clipped(words.iter().map(without_query).collect::<Vec<_>>().join(" ").as_bytes(), 400).into();
+        Self { pid, exe, trigger, command }
+    }
+}
+
 impl Identifier {
     pub fn new(cgroup: &str, init: u32, keeper: Channel) -> Self {
         let _ = keeper.0.set_read_timeout(Some(Duration::from_millis(500)));
@@ -85,21 +101,10 @@ impl Identifier {
     }
 
     pub fn describe(&self, pid: u32) -> Process {
-        let words = arguments(pid);
         let exe =
             self.exe(pid).map(|exe| clipped(exe.as_os_str().as_encoded_bytes(), 512)).unwrap_or_default();
         let of_ancestor = || self.ancestors(pid).take(4).find_map(|ancestor| skill(&arguments(ancestor), ""));
-        let trigger = skill(&words, &exe)
-            .or_else(of_ancestor)
-            .unwrap_or_else(|| name(&words).chars().take(64).collect());
-        let without_query = |word: &'_ String| {
-            word.split_once('?')
-                .filter(|_| word.contains("://"))
-                .map_or(word.clone(), |(url, _)| format!("{url}?…"))
-        };
-        let command =
-            clipped(words.iter().map(without_query).collect::<Vec<_>>().join(" ").as_bytes(), 400).into();
-        Process { pid, exe, trigger, command }
+        Process::new(pid, exe, &arguments(pid), of_ancestor)
     }
 
     /// The executables of the process and of those that started it, read now. `None` if its own is unknown.
@@ -147,7 +152,12 @@ fn read_start(pid: u32, file: &str) -> String {
 }
 
 fn parent(pid: u32) -> Option<u32> {
-    read_start(pid, "stat").rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+    parent_in(&read_start(pid, "stat"))
+}
+
+/// From the text of a `/proc/PID/stat`, in which a process chooses its own name.
+pub fn parent_in(stat: &str) -> Option<u32> {
+    stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
 }
 
 fn arguments(pid: u32) -> Vec<String> {

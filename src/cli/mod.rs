@@ -16,8 +16,8 @@ mod upkeep;
 use std::{io, process::ExitCode};
 
 use anyhow::{Context as _, Result};
-pub use args::Cli;
 use args::Command;
+pub use args::{Cli, CommandLine};
 use clap::{CommandFactory, Parser};
 use serde::Serialize;
 

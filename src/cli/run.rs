@@ -97,7 +97,7 @@ fn describe(summary: &Summary) -> String {
 
 impl CommandLine {
     /// The command, or else the user's shell, and the variables to set.
-    fn split(mut self) -> Result<(Vec<OsString>, BTreeMap<OsString, OsString>)> {
+    pub fn split(mut self) -> Result<(Vec<OsString>, BTreeMap<OsString, OsString>)> {
         if self.words.is_empty() {
             self.words.push(
                 std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into()),

@@ -19,11 +19,11 @@ pub struct Swap {
 }
 
 impl Swap {
-    pub(super) fn new(placeholder: String, secret: Secret) -> Self {
+    pub fn new(placeholder: String, secret: Secret) -> Self {
         Self { placeholder, secret, encoded: Vec::new() }
     }
 
-    pub(super) fn is_wanted<B>(request: &Request<B>, places: &[Place], placeholder: &str) -> bool {
+    pub fn is_wanted<B>(request: &Request<B>, places: &[Place], placeholder: &str) -> bool {
         let in_headers = |place: &Place| {
             let values = header_of(place).into_iter().flat_map(|name| request.headers().get_all(name));
             values.into_iter().any(|value| in_header(place, value, placeholder, "").is_some())
@@ -33,11 +33,7 @@ impl Swap {
             .any(|place| in_headers(place) || in_target(place, request.uri(), placeholder, "").is_some())
     }
 
-    pub(super) fn apply<B>(
-        &mut self,
-        request: &mut Request<B>,
-        places: &[Place],
-    ) -> Result<(), hyper::http::Error> {
+    pub fn apply<B>(&mut self, request: &mut Request<B>, places: &[Place]) -> Result<(), hyper::http::Error> {
         for place in places {
             for (_, value) in
                 request.headers_mut().iter_mut().filter(|(name, _)| header_of(place) == Some(name.as_str()))

@@ -3,11 +3,11 @@
 
 mod accept;
 mod ask;
-mod connection;
-mod destination;
+pub mod connection;
+pub mod destination;
 mod dial;
 mod ending;
-mod http;
+pub mod http;
 mod judge;
 mod lookups;
 mod outbound;
@@ -20,7 +20,7 @@ mod services;
 mod session;
 pub mod sniff;
 mod unfollowed;
-mod via;
+pub mod via;
 mod webhook;
 mod wire;
 

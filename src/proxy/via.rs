@@ -93,13 +93,7 @@ impl Via {
         loop {
             let seen = taken
                 + tokio::time::timeout(Duration::from_secs(30), stream.peek(&mut reply[taken..])).await??;
-            let mut headers = [httparse::EMPTY_HEADER; 64];
-            let mut response = httparse::Response::new(&mut headers);
-            let (end, status) = match response.parse(&reply[..seen]) {
-                Ok(httparse::Status::Complete(length)) => (length, response.code),
-                Ok(httparse::Status::Partial) if seen > taken => (seen, None),
-                _ => return Err(io::Error::other("the upstream proxy's answer is not HTTP")),
-            };
+            let (end, status) = answer_in(&reply[..seen], taken)?;
             taken += stream.read_exact(&mut reply[taken..end]).await?;
             match status {
                 Some(200..300) => return Ok(stream),
@@ -109,6 +103,17 @@ impl Via {
                 None => {}
             }
         }
+    }
+}
+
+/// How much of `seen` is the proxy's answer, and its status once it is whole. `taken` bytes were seen before.
+pub fn answer_in(seen: &[u8], taken: usize) -> io::Result<(usize, Option<u16>)> {
+    let mut headers = [httparse::EMPTY_HEADER; 64];
+    let mut response = httparse::Response::new(&mut headers);
+    match response.parse(seen) {
+        Ok(httparse::Status::Complete(length)) => Ok((length, response.code)),
+        Ok(httparse::Status::Partial) if seen.len() > taken => Ok((seen.len(), None)),
+        _ => Err(io::Error::other("the upstream proxy's answer is not HTTP")),
     }
 }
 

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-pub use auth::{ADMIN_TOKEN, VIEW_TOKEN};
+pub use auth::{ADMIN_TOKEN, Access, Gate, VIEW_TOKEN};
 use axum::{
     Json, Router,
     http::StatusCode,
@@ -39,7 +39,7 @@ struct App {
 type Shared = axum::extract::State<Arc<App>>;
 
 /// An error reply: `{"error": "…"}`.
-struct Failure(StatusCode, String);
+pub struct Failure(StatusCode, String);
 
 pub fn dashboard_url(mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {

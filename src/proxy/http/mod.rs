@@ -47,7 +47,7 @@ use crate::{
 type Reply = Response<Either<forward::Body, Full<Bytes>>>;
 
 /// The requests of one client connection.
-struct Exchange {
+pub struct Exchange {
     connection: Arc<Connection>,
     door: Door,
     early: Mutex<Option<Early>>,
@@ -60,7 +60,7 @@ struct Exchange {
 }
 
 /// How the client came in.
-enum Door {
+pub enum Door {
     Stream(Destination),
     /// Inside TLS that we have ended.
     Inspected(Destination),
@@ -115,7 +115,7 @@ pub fn forbidden_bytes(refusal: &Refusal) -> Vec<u8> {
 }
 
 impl Exchange {
-    fn new(connection: Arc<Connection>, door: Door, early: Option<Early>) -> Arc<Self> {
+    pub fn new(connection: Arc<Connection>, door: Door, early: Option<Early>) -> Arc<Self> {
         Arc::new(Self {
             connection,
             door,
@@ -127,7 +127,7 @@ impl Exchange {
         })
     }
 
-    async fn serve(
+    pub async fn serve(
         self: Arc<Self>,
         client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         h2: bool,
