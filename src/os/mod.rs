@@ -2,6 +2,7 @@
 
 pub mod cgroup;
 pub mod channel;
+pub mod mounts;
 pub mod paths;
 pub mod privilege;
 pub mod raw;
