@@ -1,11 +1,16 @@
-//! A foreign policy is refused or converted, never with a panic.
+//! A foreign policy is refused, or converted to plain text that loads.
 #![no_main]
 
-use std::{fs, sync::LazyLock};
+use std::fs;
 
-static FILE: LazyLock<tempfile::NamedTempFile> = LazyLock::new(|| tempfile::NamedTempFile::new().unwrap());
+use openshell::tools::import::import;
+use openshell_fuzz::{HOME, assert_plain};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    fs::write(FILE.path(), text).unwrap();
-    let _ = openshell::tools::import::import(FILE.path());
+    let file = HOME.root.join("foreign");
+    fs::write(&file, text).unwrap();
+    // `import` itself loads what it has made.
+    if let Ok(imported) = import(&file) {
+        assert_plain(&imported.policy);
+    }
 });

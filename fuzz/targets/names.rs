@@ -1,4 +1,5 @@
 //! A host, a target or a pattern that parses is printed as plain text that parses to itself.
+//! Ports, `--publish` and `--env` keep their meaning too.
 #![no_main]
 
 use std::{
@@ -7,6 +8,7 @@ use std::{
 };
 
 use openshell::{
+    cli::CommandLine,
     net::{PortSet, Target},
     policy::HostPattern,
     sandbox::{Publish, view::Bind},
@@ -24,5 +26,21 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if let (Some(pattern), Some(target)) = (round_trip::<HostPattern>(first), round_trip::<Target>(second)) {
         let _ = (pattern.matches(&target.host), pattern.breadth());
     }
-    let _ = (PortSet::parse_range(text), text.parse::<Publish>(), text.parse::<Bind>());
+    if let Ok(ports) = PortSet::parse_range(text) {
+        assert!(*ports.start() > 0);
+        assert_eq!(PortSet::parse_range(&format!("{}-{}", ports.start(), ports.end())), Ok(ports));
+    }
+    if let Ok(publish) = text.parse::<Publish>() {
+        assert_eq!(format!("{}:{}", publish.outside, publish.inside).parse(), Ok(publish));
+        // Only an address that is written out opens a port to other machines.
+        assert!(publish.outside.ip().is_loopback() || text.contains(['.', '[']));
+    }
+    if text.parse::<Bind>().is_ok() {
+        assert!(!text.starts_with(':') && text.matches(':').count() <= 2);
+    }
+    if let Ok((_, variables)) = (CommandLine { env: vec![text.into()], words: vec!["true".into()] }).split() {
+        let (name, value) = variables.first_key_value().unwrap();
+        assert!(!name.is_empty() && !name.as_encoded_bytes().contains(&b'='));
+        assert!(name == text || format!("{}={}", name.display(), value.display()) == text);
+    }
 });

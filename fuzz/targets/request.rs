@@ -5,19 +5,11 @@ use std::sync::{Arc, LazyLock};
 
 use openshell::{
     os::paths::tidy,
-    policy::{Folder, MAIN, Policy, Probe},
+    policy::{Policy, Probe},
 };
 
-static POLICY: LazyLock<Arc<Policy>> = LazyLock::new(|| {
-    let texts = [(MAIN.into(), "network: {allow: [{host: a.example, paths: /a/**}]}".into())].into();
-    Folder { texts, frozen: true, ..Folder::new("/nowhere".as_ref()) }
-        .load()
-        .valid()
-        .unwrap()
-        .get(None)
-        .unwrap()
-        .clone()
-});
+static POLICY: LazyLock<Arc<Policy>> =
+    LazyLock::new(|| openshell_fuzz::policy("network: {allow: [{host: a.example, paths: /a/**}]}"));
 
 libfuzzer_sys::fuzz_target!(|rest: &str| {
     let path = format!("/a/{rest}");

@@ -1,0 +1,127 @@
+//! A request is judged the same however it arrives, and reaches the rules only with one host and one framing.
+//!
+//! The policy denies everything, so nothing is looked up or dialled, and each 403 tells what was judged.
+
+use std::sync::{Arc, LazyLock};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use openshell::{
+    audit::Audit,
+    capture::Identifier,
+    config::Settings,
+    net::Target,
+    proxy::{
+        RunInfo, Services, Session,
+        connection::Connection,
+        http::{Door, Exchange},
+    },
+};
+use openshell_fuzz::{HOME, assert_plain, policy};
+
+use crate::client::Client;
+
+pub const TOKEN: &str = "token";
+const DENIED: &str = "OpenShell denied ";
+
+pub static SERVICES: LazyLock<Arc<Services>> = LazyLock::new(|| {
+    let settings = Settings { upstream_proxy: Some("none".into()), ..Settings::default() };
+    let audit = Audit::start(&HOME.logs(), settings.log).unwrap();
+    Arc::new(Services::new(HOME.clone(), settings, audit, 1024).unwrap())
+});
+
+static SESSION: LazyLock<Arc<Session>> = LazyLock::new(|| {
+    let session = Arc::new(Session::new(RunInfo::default(), SERVICES.clone(), Identifier::default(), None));
+    session
+        .set_policy(policy("network: {deny: [{host: a.example, methods: DELETE, paths: /a/**}]}"))
+        .unwrap();
+    session
+});
+
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    Unread,
+    WantsToken,
+    /// The body is empty for `HEAD`.
+    Refused {
+        rule: String,
+        body: String,
+    },
+}
+
+pub fn http1(door: impl Fn() -> Door, bytes: &[u8], step: usize) {
+    let verdict = first_verdict(&serve(door(), bytes, usize::MAX, false));
+    assert_eq!(verdict, first_verdict(&serve(door(), bytes, step, false)));
+    let Verdict::Refused { rule, body } = verdict else { return };
+    assert_plain(&body);
+
+    let mut headers = [httparse::EMPTY_HEADER; 100];
+    let mut request = httparse::Request::new(&mut headers);
+    assert!(request.parse(bytes).unwrap().is_complete());
+    let values = |name: &str| -> Vec<_> {
+        let named = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
+        named.map(|header| String::from_utf8_lossy(header.value)).collect()
+    };
+    if let Door::Explicit(Some(_)) = door() {
+        let credentials = &values("proxy-authorization")[0];
+        let word = credentials.split_once(' ').unwrap().1;
+        assert!(word == TOKEN || BASE64_STANDARD.decode(word).unwrap().ends_with(TOKEN.as_bytes()));
+    }
+    if !rule.starts_with("network.") {
+        return;
+    }
+    let hosts = values("host");
+    assert!(hosts.len() <= 1);
+    assert!(values("content-length").is_empty() || values("transfer-encoding").is_empty());
+    let Some(judged) = body.strip_prefix(DENIED).and_then(|rest| rest.split(' ').next()) else { return };
+    let judged: Target = judged.parse().unwrap();
+    if let Some(host) = hosts.first().filter(|_| request.method != Some("CONNECT")) {
+        assert_eq!(host.parse::<Target>().unwrap().host, judged.host);
+    }
+    if let Door::Stream(tunnel) | Door::Inspected(tunnel) = door() {
+        assert!(tunnel.dialled.is_some() || tunnel.target == judged);
+    }
+}
+
+/// The frames follow a client's preface and empty settings.
+pub fn http2(door: Door, frames: &[u8], step: usize) {
+    serve(door, &[b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0", frames].concat(), step, true);
+}
+
+fn serve(door: Door, bytes: &[u8], step: usize, h2: bool) -> Vec<u8> {
+    let client = Client::new(bytes, step);
+    let heard = client.heard.clone();
+    let exchange = Exchange::new(Connection::open(&SESSION, Arc::default()).unwrap(), door, None);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let _ = runtime.block_on(exchange.serve(client, h2));
+    drop(runtime);
+    assert_eq!(SESSION.connection_count(), 0, "a connection outlived its client");
+    std::mem::take(&mut heard.lock())
+}
+
+/// Only the first: whether hyper goes on after a body that was left unread depends on when that came.
+fn first_verdict(heard: &[u8]) -> Verdict {
+    if heard.is_empty() {
+        return Verdict::Unread;
+    }
+    let mut headers = [httparse::EMPTY_HEADER; 16];
+    let mut reply = httparse::Response::new(&mut headers);
+    let rest = &heard[reply.parse(heard).unwrap().unwrap()..];
+    let value = |name: &str| {
+        let header = reply.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+        str::from_utf8(header.unwrap().value).unwrap()
+    };
+    match reply.code.unwrap() {
+        400 | 414 | 431 => Verdict::Unread,
+        407 => Verdict::WantsToken,
+        403 => {
+            let length = if rest.starts_with(DENIED.as_bytes()) {
+                value("content-length").parse().unwrap()
+            } else {
+                0
+            };
+            let body = str::from_utf8(&rest[..length]).unwrap().into();
+            Verdict::Refused { rule: value("x-openshell-rule").into(), body }
+        }
+        status => panic!("a request that nothing allows got {status}"),
+    }
+}
