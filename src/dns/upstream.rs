@@ -3,7 +3,6 @@
 use std::{
     fs,
     net::IpAddr,
-    os::unix::fs::MetadataExt,
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
@@ -23,7 +22,7 @@ use hickory_resolver::{
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use crate::net::Name;
+use crate::{net::Name, os::paths::Stamp};
 
 const CACHED: usize = 4096;
 const SECOND: Duration = Duration::from_secs(1);
@@ -48,8 +47,8 @@ pub struct Answer {
 #[derive(Default)]
 struct System {
     resolver: Option<Arc<TokioResolver>>,
-    /// Inode and time of change of the two files.
-    stamp: [Option<(u64, i64, i64)>; 2],
+    /// Of the two files.
+    stamp: [Option<Stamp>; 2],
     checked: Option<Instant>,
 }
 
@@ -139,8 +138,7 @@ impl Upstream {
     fn resolver(&self) -> Result<Arc<TokioResolver>, hickory_resolver::net::NetError> {
         let mut system = self.system.lock();
         if system.checked.is_none_or(|at| at.elapsed() > SECOND / 10) {
-            let stamp = ["/etc/resolv.conf", "/etc/hosts"]
-                .map(|path| fs::metadata(path).ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec())));
+            let stamp = ["/etc/resolv.conf", "/etc/hosts"].map(Stamp::of);
             if stamp != system.stamp {
                 system.resolver = None;
                 self.cache.lock().clear();

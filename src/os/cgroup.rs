@@ -66,10 +66,15 @@ pub fn members(folder: &Path) -> io::Result<Vec<u32>> {
         .lines()
         .filter_map(|line| line.parse().ok())
         .collect();
-    for entry in
-        fs::read_dir(folder)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-    {
-        pids.extend(members(&entry.path())?);
+    for child in children(folder)? {
+        pids.extend(members(&child)?);
     }
     Ok(pids)
+}
+
+/// The cgroups directly beneath one.
+pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder)?.flatten();
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    Ok(folders.map(|entry| entry.path()).collect())
 }

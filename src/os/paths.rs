@@ -1,9 +1,9 @@
-//! Resolving paths, and writing files whole.
+//! Resolving paths, listing folders, and reading and writing files whole.
 
 use std::{
     fs::{self, OpenOptions},
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Component, Path, PathBuf},
 };
 
@@ -13,6 +13,14 @@ pub struct Trail {
     pub end: PathBuf,
     /// Every symbolic link on the way, each by its own resolved path.
     pub links: Vec<PathBuf>,
+}
+
+/// Differs once a file has been changed or replaced.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Stamp {
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
 }
 
 impl Trail {
@@ -41,6 +49,18 @@ impl Trail {
             }
         }
     }
+}
+
+impl Stamp {
+    pub fn of(path: impl AsRef<Path>) -> Option<Self> {
+        let file = fs::metadata(path).ok()?;
+        Some(Self { inode: file.ino(), size: file.size(), changed: (file.ctime(), file.ctime_nsec()) })
+    }
+}
+
+/// What is in a folder. One that can't be read is empty.
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// Removes `.` and `..` without looking at the disk.

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    os::unix::fs::MetadataExt,
     process::Stdio,
     sync::Arc,
     time::{Duration, Instant},
@@ -14,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 
 use super::{Profile, Registry, Secret, Supply, Swap};
-use crate::{config::Home, net::Target, policy::Policy};
+use crate::{config::Home, net::Target, os::paths::Stamp, policy::Policy};
 
 /// How long a command's answer is used, and how long its failure is.
 const REMEMBER: [Duration; 2] = [Duration::from_secs(300), Duration::from_secs(5)];
@@ -27,8 +26,8 @@ pub struct Keys {
 
 #[derive(Default)]
 struct Known {
-    /// The registry's inode and time of change.
-    stamp: Option<(u64, i64, i64)>,
+    /// The registry's.
+    stamp: Option<Stamp>,
     /// By sandbox and provider.
     keys: HashMap<(Arc<str>, String), Option<Arc<Key>>>,
 }
@@ -73,9 +72,7 @@ impl Keys {
     }
 
     fn key(&self, sandbox: &Arc<str>, name: &str) -> Result<Option<Arc<Key>>> {
-        let stamp = std::fs::metadata(Registry::path(&self.home))
-            .ok()
-            .map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+        let stamp = Stamp::of(Registry::path(&self.home));
         let (mut known, id) = (self.known.lock(), (sandbox.clone(), name.to_owned()));
         if known.stamp != stamp {
             *known = Known { stamp, keys: HashMap::new() };

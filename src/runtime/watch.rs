@@ -16,7 +16,7 @@ use notify::{
 };
 
 use super::Runtime;
-use crate::os::paths::Trail;
+use crate::os::paths::{Stamp, Trail};
 
 /// How long all files must be quiet.
 const QUIET: Duration = Duration::from_millis(20);
@@ -24,8 +24,6 @@ const QUIET: Duration = Duration::from_millis(20);
 const SECOND_LOOK: Duration = Duration::from_millis(150);
 /// Catches what inotify can't see or has no room for.
 const POLL: Duration = Duration::from_secs(2);
-
-type Stamp = Option<(u64, u64, i64, i64)>;
 
 #[derive(PartialEq, Clone, Copy)]
 enum Look {
@@ -129,7 +127,7 @@ impl Watch {
         }
     }
 
-    fn arm(&mut self) -> Vec<Stamp> {
+    fn arm(&mut self) -> Vec<Option<Stamp>> {
         let trails = self.sources().into_iter().map(|path| Trail::follow(&path));
         let ends: Vec<_> = trails.flat_map(|trail| trail.links.into_iter().chain([trail.end])).collect();
         self.paths = ends.iter().flat_map(|path| path.ancestors().take(2)).map(Path::to_path_buf).collect();
@@ -155,11 +153,8 @@ impl Watch {
         [self.runtime.in_force().wanted.clone(), vec![self.runtime.source.path.clone()]].concat()
     }
 
-    fn stamps(&self) -> Vec<Stamp> {
-        self.sources()
-            .iter()
-            .map(|path| fs::metadata(path).ok().map(|m| (m.ino(), m.size(), m.ctime(), m.ctime_nsec())))
-            .collect()
+    fn stamps(&self) -> Vec<Option<Stamp>> {
+        self.sources().iter().map(Stamp::of).collect()
     }
 
     fn changed_within(&mut self, time: Duration) -> bool {

@@ -19,7 +19,13 @@ use super::{
 use crate::{
     capture::Handoff,
     config::Home,
-    os::{self, channel::Channel, paths::write_whole, raw, text::random_hex},
+    os::{
+        self,
+        channel::Channel,
+        paths::{entries, write_whole},
+        raw,
+        text::random_hex,
+    },
     policy::Policy,
     proxy::{RunInfo, RunKind},
 };
@@ -92,8 +98,8 @@ impl Container {
 
 impl Attached {
     pub fn all(home: &Home) -> Vec<Self> {
-        let paths = fs::read_dir(home.runs()).into_iter().flatten().flatten().map(|entry| entry.path());
-        let records = paths.filter(|path| path.extension().is_some_and(|end| end == "attached"));
+        let records =
+            entries(&home.runs()).filter(|path| path.extension().is_some_and(|end| end == "attached"));
         records.filter_map(|path| serde_json::from_slice(&fs::read(path).ok()?).ok()).collect()
     }
 

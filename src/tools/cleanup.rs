@@ -14,7 +14,7 @@ use crate::{
     audit::{Event, Kind},
     config::Home,
     control::Client,
-    os::channel::Channel,
+    os::{channel::Channel, paths::entries},
     sandbox::{Attached, Keeper, root::cgroup},
 };
 
@@ -129,10 +129,6 @@ impl Plan {
     }
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
 /// The id in a name that we made: a prefix, and so many hexadecimal digits.
 fn named(path: &Path, prefix: &str, digits: usize) -> Option<String> {
     let id = path.file_stem()?.to_str()?.strip_prefix(prefix)?;
@@ -146,13 +142,9 @@ fn is_settled(path: &Path) -> bool {
 }
 
 fn cgroups(folder: &Path) -> Vec<PathBuf> {
-    let children = fs::read_dir(folder)
+    crate::os::cgroup::children(folder)
+        .unwrap_or_default()
         .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    children
-        .map(|entry| entry.path())
         .flat_map(|path| if cgroup::is_ours(&path) { vec![path] } else { cgroups(&path) })
         .collect()
 }

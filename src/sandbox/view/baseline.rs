@@ -7,7 +7,7 @@ use std::{
 
 use super::{Surroundings, View};
 use crate::{
-    os::paths::Trail,
+    os::paths::{Trail, entries},
     policy::{Access, Policy},
     sandbox::protocol::Make,
 };
@@ -55,10 +55,7 @@ pub fn existing(patterns: &[&str]) -> Vec<PathBuf> {
         };
         let folder = Path::new(start).parent().unwrap_or(Path::new("/"));
         if listed.0 != folder {
-            listed = (
-                folder,
-                fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect(),
-            );
+            listed = (folder, entries(folder).collect());
         }
         found.extend(
             listed

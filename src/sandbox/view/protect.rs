@@ -1,14 +1,12 @@
 //! Keeps the files that OpenShell depends on from being changed through a writable grant.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, os::unix::fs::MetadataExt, path::PathBuf};
 
 use super::{Surroundings, View};
-use crate::{os::paths::Trail, sandbox::protocol::Guard};
+use crate::{
+    os::paths::{Trail, entries},
+    sandbox::protocol::Guard,
+};
 
 impl View {
     /// Guards each file, every link on the way to it, and its other names.
@@ -44,8 +42,4 @@ impl View {
         }
         found
     }
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
