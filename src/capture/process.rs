@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -68,13 +68,6 @@ impl Identifier {
     pub fn sees_real_pids() -> bool {
         const PROC_PID_INIT_INO: u64 = 0xEFFF_FFFC;
         fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == PROC_PID_INIT_INO)
-    }
-
-    /// Whether the text of a `/proc/PID/cgroup` puts the process in `cgroup` or beneath it.
-    pub fn is_member(text: &str, cgroup: &str) -> bool {
-        text.lines()
-            .filter_map(|line| line.strip_prefix("0::"))
-            .any(|path| Path::new(path).starts_with(cgroup))
     }
 
     /// `comm` stands in when the process has gone.

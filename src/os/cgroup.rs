@@ -18,21 +18,16 @@ pub struct Place {
 impl Place {
     /// In the cgroup2 hierarchy, or in that of a version 1 `controller`.
     pub fn of(pid: i32, controller: Option<&str>) -> Result<Self> {
-        let has = |list: &str| controller.is_some_and(|wanted| list.split(',').any(|name| name == wanted));
         let places = fs::read_to_string(format!("/proc/{pid}/cgroup"))
             .with_context(|| format!("reading the cgroup of process {pid}"))?;
-        let name = places.lines().find_map(|line| {
-            let (controllers, name) = line.split_once(':')?.1.split_once(':')?;
-            (has(controllers) || (controller.is_none() && controllers.is_empty())).then(|| Path::new(name))
-        });
+        let name = name_in(&places, controller);
         let mounts = fs::read_to_string("/proc/self/mountinfo")?;
         let place = mounts.lines().rev().find_map(|line| {
             let (mount, kind) = line.split_once(" - ")?;
             let (mount, kind): (Vec<_>, Vec<_>) = (mount.split(' ').collect(), kind.split(' ').collect());
-            let fits = if controller.is_some() {
-                kind[0] == "cgroup" && has(kind.last()?)
-            } else {
-                kind[0] == "cgroup2"
+            let fits = match controller {
+                Some(controller) => kind[0] == "cgroup" && lists(kind.last()?, controller),
+                None => kind[0] == "cgroup2",
             };
             let folder =
                 super::paths::rebase(name.filter(|_| fits)?, mount.get(3)?.as_ref(), mount.get(4)?.as_ref())?;
@@ -45,10 +40,7 @@ impl Place {
 
     /// The name of a process's cgroup2.
     pub fn name_of(pid: u32) -> Option<PathBuf> {
-        fs::read_to_string(format!("/proc/{pid}/cgroup"))
-            .ok()?
-            .lines()
-            .find_map(|line| Some(line.strip_prefix("0::")?.into()))
+        name_in(&fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?, None).map(Path::to_owned)
     }
 
     pub fn child(&self, name: &str) -> Self {
@@ -58,6 +50,14 @@ impl Place {
     pub fn parent(&self) -> Option<Self> {
         Some(Self { name: self.name.parent()?.into(), folder: self.folder.parent()?.into() })
     }
+}
+
+/// What the text of a `/proc/PID/cgroup` gives for cgroup2, or for a version 1 `controller`.
+pub fn name_in<'t>(text: &'t str, controller: Option<&str>) -> Option<&'t Path> {
+    text.lines().find_map(|line| {
+        let (controllers, name) = line.split_once(':')?.1.split_once(':')?;
+        lists(controllers, controller.unwrap_or_default()).then(|| Path::new(name))
+    })
 }
 
 /// The processes in a cgroup and beneath it.
@@ -77,4 +77,20 @@ pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder)?.flatten();
     let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     Ok(folders.map(|entry| entry.path()).collect())
+}
+
+fn lists(list: &str, wanted: &str) -> bool {
+    list.split(',').any(|name| name == wanted)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_hierarchy_has_its_own_name() {
+        let text = "3:cpu,cpuacct:/one\n1:name=systemd:/two\n0::/a:b\n";
+        let names = [Some("cpu"), Some("memory"), None].map(|controller| name_in(text, controller));
+        assert_eq!(names, [Some(Path::new("/one")), None, Some(Path::new("/a:b"))]);
+    }
 }
