@@ -7,6 +7,8 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use super::text::{is_hex, random_hex};
+
 /// Where a path leads, whether or not its end exists.
 #[derive(Debug, Clone, Default)]
 pub struct Trail {
@@ -98,7 +100,7 @@ pub fn write_whole_if(
     still_wanted: impl FnOnce() -> bool,
 ) -> io::Result<()> {
     let path = Trail::follow(&std::path::absolute(path)?).end;
-    let temporary = path.with_file_name(format!(".{}.tmp", super::text::random_hex(6)));
+    let temporary = path.with_file_name(format!(".{}.tmp", random_hex(6)));
     let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&temporary)?;
     let written = file
         .write_all(bytes)
@@ -109,6 +111,12 @@ pub fn write_whole_if(
         if still_wanted() { fs::rename(&temporary, &path) } else { Err(io::ErrorKind::Interrupted.into()) }
     };
     written.and_then(rename).inspect_err(|_| drop(fs::remove_file(&temporary)))
+}
+
+/// Whether the name is one that `write_whole` gives a file before it renames it.
+pub fn is_unfinished(path: &Path) -> bool {
+    let id = path.file_name().and_then(|name| name.to_str()?.strip_prefix('.')?.strip_suffix(".tmp"));
+    id.is_some_and(|id| is_hex(id, 6))
 }
 
 fn step(path: &mut PathBuf, component: Component) {

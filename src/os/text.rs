@@ -1,4 +1,4 @@
-//! Keeps text from a sandbox or a file from acting on a terminal.
+//! Text that is safe for a terminal or a shell, and random names.
 
 use std::borrow::Cow;
 
@@ -40,4 +40,9 @@ pub fn random_hex(bytes: usize) -> String {
     let mut buffer = vec![0; bytes];
     ring::rand::SystemRandom::new().fill(&mut buffer).expect("getrandom does not fail on a supported kernel");
     buffer.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Whether `random_hex` could have given the text.
+pub fn is_hex(text: &str, bytes: usize) -> bool {
+    text.len() == 2 * bytes && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

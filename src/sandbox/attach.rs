@@ -24,7 +24,6 @@ use crate::{
         channel::Channel,
         paths::{entries, write_whole},
         raw,
-        text::random_hex,
     },
     policy::Policy,
     proxy::{RunInfo, RunKind},
@@ -136,7 +135,7 @@ pub fn attach(
         .filter(|old| old.cgroup == built.cgroup_folder)
         .for_each(|old| old.forget(home));
     let record = Attached {
-        run: random_hex(6),
+        run: super::run_id::new(),
         name,
         sandbox: policy.name.to_string(),
         cgroup: built.cgroup_folder.clone(),

@@ -24,11 +24,7 @@ use super::{
 use crate::{
     capture::Handoff,
     config::Home,
-    os::{
-        channel::Channel,
-        privilege::Account,
-        text::{printable, random_hex},
-    },
+    os::{channel::Channel, privilege::Account, text::printable},
     policy::{Folder, Loaded, Policy},
     proxy::{RunInfo, RunKind, Summary},
 };
@@ -74,7 +70,7 @@ pub fn run(
     let search_path =
         variables.get(&OsString::from("PATH")).cloned().unwrap_or(environment::DEFAULT_PATH.into());
     view.admit_commands(policy, &options.command[0], &search_path, home)?;
-    let id = random_hex(6);
+    let id = super::run_id::new();
     let plan = view.plan(policy, &id, &options.account)?;
     view.notes.iter().for_each(|note| eprintln!("openshell: {}", printable(note)));
     let listeners = options.publish.iter().map(Publish::bind).collect::<Result<Vec<_>>>()?;

@@ -17,6 +17,7 @@ pub mod oci;
 mod protocol;
 mod publish;
 pub mod root;
+pub mod run_id;
 mod terminal;
 mod throwaway;
 pub mod view;

@@ -1,8 +1,21 @@
 //! A home for one run, with a gateway of its own: `run --policy`.
 
+use std::{env, os::unix::fs::MetadataExt, path::PathBuf};
+
 use anyhow::{Context, Result};
 
-use crate::{config::Home, control::Client, os::text::random_hex, providers::Registry};
+use crate::{
+    config::Home,
+    control::Client,
+    os::{
+        paths::entries,
+        text::{is_hex, random_hex},
+    },
+    providers::Registry,
+};
+
+const PREFIX: &str = "openshell-";
+const ID_BYTES: usize = 12;
 
 /// Its gateway stops and removes it when the run has gone, even if the run was killed.
 pub struct Throwaway(pub Home);
@@ -10,10 +23,23 @@ pub struct Throwaway(pub Home);
 impl Throwaway {
     /// It shares the providers of the user's `own` home.
     pub fn new(own: &Home) -> Result<Self> {
-        let home = Home { root: std::env::temp_dir().join(format!("openshell-{}", random_hex(12))) };
+        let home = Home { root: env::temp_dir().join(format!("{PREFIX}{}", random_hex(ID_BYTES))) };
         home.create().context("making a home for the run")?;
         std::os::unix::fs::symlink(Registry::path(own), Registry::path(&home))?;
         Ok(Self(home))
+    }
+
+    /// Those of this user, in use or not.
+    pub fn all() -> impl Iterator<Item = Home> {
+        let is_ours = |root: &PathBuf| {
+            let id = root.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX));
+            id.is_some_and(|id| is_hex(id, ID_BYTES))
+                && root
+                    .symlink_metadata()
+                    .is_ok_and(|found| found.is_dir() && found.uid() == nix::unistd::geteuid().as_raw())
+        };
+        let homes = entries(&env::temp_dir()).filter(is_ours).map(|root| Home { root });
+        homes.filter(|home| Registry::path(home).is_symlink())
     }
 }
 

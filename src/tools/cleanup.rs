@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -14,8 +13,11 @@ use crate::{
     audit::{Event, Kind},
     config::Home,
     control::Client,
-    os::{channel::Channel, paths::entries},
-    sandbox::{Attached, Keeper, root::cgroup},
+    os::{
+        channel::Channel,
+        paths::{entries, is_unfinished},
+    },
+    sandbox::{Attached, Keeper, Throwaway, root::cgroup, run_id},
 };
 
 /// Anything younger may belong to a process that is only starting.
@@ -54,7 +56,10 @@ impl Plan {
         let (attached, answers) = (Attached::all(home), |socket: &Path| Channel::connect(socket).is_ok());
         let mut runs_exist = false;
         for path in entries(&home.runs()) {
-            let Some(run) = named(&path, "", 12) else { continue };
+            let run = path.file_stem().unwrap_or_default().display().to_string();
+            if !run_id::is_valid(&run) {
+                continue;
+            }
             let alive = answers(&home.run_file(&run, "sock"));
             runs_exist |= alive;
             match attached.iter().find(|record| record.run == run && record.holds()) {
@@ -76,28 +81,12 @@ impl Plan {
             add(path, "a file made for runs, and made again when needed", free, false);
         }
         let folders = [home.policies(), home.policies().join("includes"), home.state(""), home.runs()];
-        for path in folders
-            .iter()
-            .flat_map(|folder| entries(folder))
-            .filter(|path| path.extension().is_some_and(|end| end == "tmp"))
-        {
-            if named(&path, ".", 12).is_some() {
-                add(path.clone(), "an unfinished write", is_settled(&path), false);
-            }
+        for path in folders.iter().flat_map(|folder| entries(folder)).filter(|path| is_unfinished(path)) {
+            add(path.clone(), "an unfinished write", is_settled(&path), false);
         }
-        let is_ours = |path: &PathBuf| {
-            fs::symlink_metadata(path)
-                .is_ok_and(|found| found.is_dir() && found.uid() == nix::unistd::geteuid().as_raw())
-        };
-        for root in entries(&std::env::temp_dir())
-            .filter(|path| named(path, "openshell-", 24).is_some())
-            .filter(is_ours)
-        {
-            let throwaway = Home { root };
-            if throwaway.state("providers.json").is_symlink() {
-                let free = is_settled(&throwaway.root) && idle(&throwaway);
-                add(throwaway.root, "the home of a `run --policy`", free, false);
-            }
+        for throwaway in Throwaway::all() {
+            let free = is_settled(&throwaway.root) && idle(&throwaway);
+            add(throwaway.root, "the home of a `run --policy`", free, false);
         }
         plan
     }
@@ -127,12 +116,6 @@ impl Plan {
         }
         Ok(removed)
     }
-}
-
-/// The id in a name that we made: a prefix, and so many hexadecimal digits.
-fn named(path: &Path, prefix: &str, digits: usize) -> Option<String> {
-    let id = path.file_stem()?.to_str()?.strip_prefix(prefix)?;
-    (id.len() == digits && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.into())
 }
 
 fn is_settled(path: &Path) -> bool {

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, unlinkat};
 
-use crate::{os::cgroup::Place, policy::Limits};
+use crate::{os::cgroup::Place, policy::Limits, sandbox::run_id};
 
 const PREFIX: &str = "openshell-";
 const CPU_PERIOD: f64 = 100_000.0;
@@ -101,8 +101,7 @@ impl Drop for Made {
 }
 
 pub fn is_ours(folder: &Path) -> bool {
-    let id = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX));
-    id.is_some_and(|id| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    folder.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX)).is_some_and(run_id::is_valid)
 }
 
 /// A lock on a cgroup of ours, which can be had only if its keeper was killed.

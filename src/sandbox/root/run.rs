@@ -17,6 +17,7 @@ use crate::{
     sandbox::{
         inside,
         protocol::{Built, Errand, Plan},
+        run_id,
     },
 };
 
@@ -27,7 +28,7 @@ pub(super) fn keep(channel: &Channel, caller: &Caller, mut plan: Plan) -> Result
     if caller.account.uid != 0 {
         plan.account = caller.account.clone();
     }
-    ensure!(plan.id.bytes().all(|byte| byte.is_ascii_hexdigit()), "the run's id is malformed");
+    ensure!(run_id::is_valid(&plan.id), "the run's id is malformed");
     // Dropped in reverse: the processes end, then the cgroup goes.
     let cgroup = Cgroup::create(caller.pid, &plan.id, &plan.limits)?;
     let name = cgroup.place.name.display().to_string();
