@@ -2,6 +2,13 @@
 //!
 //! `docs/architecture.md` follows one connection through these modules. Each group uses only those below it.
 
+/// Builds files of the repository into the binary, as pairs of name and text.
+macro_rules! embed {
+    ($folder:literal, $ending:literal: $($name:literal)*) => {
+        &[$(($name, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", $folder, "/", $name, $ending)))),*]
+    };
+}
+
 pub mod cli;
 
 pub mod gateway;

@@ -11,13 +11,8 @@ use crate::{
     yaml::Reader,
 };
 
-macro_rules! presets {
-    ($($name:literal)*) => {
-        &[$(($name, include_str!(concat!("../../policies/presets/", $name, ".yaml")))),*]
-    };
-}
-
-pub const ALL: &[(&str, &str)] = presets!["strict" "read-only" "standard" "openclaw" "full"];
+pub const ALL: &[(&str, &str)] =
+    embed!["policies/presets", ".yaml": "strict" "read-only" "standard" "openclaw" "full"];
 
 /// A file's first line, without its `#`.
 pub fn description(text: &str) -> &str {

@@ -4,13 +4,7 @@ use anyhow::{Result, bail};
 
 use crate::{policy::Draft, yaml::nearest};
 
-macro_rules! services {
-    ($($name:literal)*) => {
-        &[$(($name, include_str!(concat!("../../policies/services/", $name, ".yaml")))),*]
-    };
-}
-
-pub const ALL: &[(&str, &str)] = services![
+pub const ALL: &[(&str, &str)] = embed!["policies/services", ".yaml":
     "anthropic" "brave" "deepseek" "discord" "gemini" "github" "gmail" "groq" "mistral" "ollama" "openai" "openrouter"
     "perplexity" "slack" "telegram" "whatsapp" "xai"
 ];

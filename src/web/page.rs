@@ -11,14 +11,8 @@ use axum::{
 
 use super::App;
 
-macro_rules! assets {
-    ($($name:literal)*) => {
-        &[$(($name, include_str!(concat!("../../dashboard/", $name)))),*]
-    };
-}
-
 /// Served under `/openShell/assets/`.
-const ASSETS: &[(&str, &str)] = assets![
+const ASSETS: &[(&str, &str)] = embed!["dashboard", "":
     "base.css" "layout.css" "overlays.css" "panels.css" "tables.css" "api.js" "blocked.js" "change.js"
     "connections.js" "details.js" "dom.js" "filter.js" "format.js" "frame.js" "log.js" "main.js" "parts.js"
     "policy.js" "processes.js" "questions.js" "rules.js" "schedule.js" "signin.js" "storage.js" "stream.js"
