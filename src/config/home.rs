@@ -1,9 +1,9 @@
 //! Where everything is kept.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -75,6 +75,10 @@ impl Home {
         self.state("gateway.sock")
     }
 
+    pub fn cache(&self) -> PathBuf {
+        self.state("cache")
+    }
+
     pub fn runs(&self) -> PathBuf {
         self.state("runs")
     }
@@ -112,6 +116,18 @@ impl Home {
         let text = fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))?;
         ensure!(!text.trim().is_empty(), "{} is empty; remove it to get a new one", path.display());
         Ok(text.trim().to_owned())
+    }
+
+    /// A file for runs to see, made when it is missing. Its name must tell its content from any other.
+    pub fn cached(&self, name: &str, mode: u32, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<PathBuf> {
+        let path = self.cache().join(name);
+        if !path.exists() {
+            Self::make_private(&self.cache())?;
+            write_whole(&path, &make()?, mode)?;
+            // Whatever the umask, since the run may be another user's.
+            fs::set_permissions(&path, Permissions::from_mode(mode))?;
+        }
+        Ok(path)
     }
 
     /// It starts with its kind, as in `admin-…`, so that a page can refuse one that it must not hold.

@@ -8,6 +8,12 @@ pub mod privilege;
 pub mod raw;
 pub mod text;
 
+/// The same in every process of one build. It is no defence against a chosen collision.
+pub fn fingerprint(value: impl std::hash::Hash) -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
 /// Lets this process open as many files as its hard limit allows, and returns that.
 pub fn raise_file_limit() -> u64 {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    hash::{DefaultHasher, Hash, Hasher},
     io::Read,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
@@ -86,9 +85,7 @@ impl Folder {
 
     /// Tells apart what two loads read.
     pub fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        (&self.main, &self.texts, &self.providers).hash(&mut hasher);
-        hasher.finish()
+        crate::os::fingerprint((&self.main, &self.texts, &self.providers))
     }
 
     /// The YAML files directly in a subfolder, by their names within the folder.

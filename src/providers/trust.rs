@@ -1,18 +1,13 @@
 //! Trust stores for a run: the host's certificates and the sandbox's own. The host's files are only read.
 
-use std::{
-    fs,
-    hash::{DefaultHasher, Hash, Hasher},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::PathBuf};
 
 use anyhow::Result;
 use ring::digest;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::Authority;
-use crate::{config::Home, os::paths::write_whole};
+use crate::{config::Home, os::fingerprint};
 
 /// Files in the OpenShell home's cache.
 pub struct Trust {
@@ -47,17 +42,17 @@ impl Trust {
         };
         let extra =
             std::env::var_os("NODE_EXTRA_CA_CERTS").and_then(|path| fs::read(path).ok()).unwrap_or_default();
-        let mut hasher = DefaultHasher::new();
-        (&own, &hosts, &extra).hash(&mut hasher);
-        let path = |ending: &str| home.state(&format!("cache/trust-{:016x}{ending}", hasher.finish()));
-        let trust = Self { own: path(".crt"), bundle: path(".pem"), java: path(".jks") };
-        Home::make_private(&home.state("cache"))?;
-        provide(&trust.own, || {
-            [own.as_bytes(), &in_pem(CertificateDer::pem_slice_iter(&extra).flatten())].concat()
-        })?;
-        provide(&trust.bundle, || in_pem(certificates()))?;
-        provide(&trust.java, || java_key_store(&certificates().collect::<Vec<_>>()))?;
-        Ok(trust)
+        let id = fingerprint((&own, &hosts, &extra));
+        let cached = |ending, make: &dyn Fn() -> Vec<u8>| {
+            home.cached(&format!("trust-{id:016x}.{ending}"), 0o644, || Ok(make()))
+        };
+        Ok(Self {
+            own: cached("crt", &|| {
+                [own.as_bytes(), &in_pem(CertificateDer::pem_slice_iter(&extra).flatten())].concat()
+            })?,
+            bundle: cached("pem", &|| in_pem(certificates()))?,
+            java: cached("jks", &|| java_key_store(&certificates().collect::<Vec<_>>()))?,
+        })
     }
 }
 
@@ -65,14 +60,6 @@ fn in_pem<'a>(certificates: impl Iterator<Item = CertificateDer<'a>>) -> Vec<u8>
     let encode =
         |der: CertificateDer| pem::encode(&pem::Pem::new("CERTIFICATE", der.to_vec())).replace('\r', "");
     certificates.map(encode).collect::<String>().into()
-}
-
-fn provide(path: &Path, make: impl FnOnce() -> Vec<u8>) -> std::io::Result<()> {
-    if !path.exists() {
-        write_whole(path, &make(), 0o644)?;
-        fs::set_permissions(path, fs::Permissions::from_mode(0o644))?;
-    }
-    Ok(())
 }
 
 /// A JKS file of trusted certificates, with the password that Java's own has.

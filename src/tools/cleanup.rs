@@ -76,7 +76,7 @@ impl Plan {
         if home.socket().exists() {
             add(home.socket(), "the gateway's socket", idle(home), false);
         }
-        for path in entries(&home.state("cache")) {
+        for path in entries(&home.cache()) {
             let free = !runs_exist && is_settled(&path);
             add(path, "a file made for runs, and made again when needed", free, false);
         }

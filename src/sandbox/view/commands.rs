@@ -4,26 +4,17 @@ use std::{
     collections::BTreeSet,
     ffi::OsStr,
     fs::{self, File},
-    hash::{DefaultHasher, Hash, Hasher},
     io::Read,
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
-use object::{
-    Endianness,
-    elf::{self, FileHeader64},
-    read::{
-        ReadCache,
-        elf::{FileHeader, ProgramHeader},
-    },
-};
 
-use super::{Node, View};
+use super::{Node, View, loader};
 use crate::{
     config::Home,
-    os::paths::{Trail, rebase, write_whole},
+    os::paths::{Trail, rebase},
     policy::{Access, Policy},
     sandbox::{
         Refused,
@@ -85,8 +76,10 @@ impl View {
             }
         }
         for loader in &needed.loaders {
-            let copy =
-                self.backing(loader).context("it has gone").and_then(|original| disarmed(&original, home));
+            let copy = self
+                .backing(loader)
+                .context("it has gone")
+                .and_then(|original| loader::disarmed(&original, home));
             self.show(
                 loader,
                 &copy.with_context(|| {
@@ -132,7 +125,7 @@ impl View {
                 .flatten()
                 .try_for_each(|word| self.require(OsStr::from_bytes(word), search_path, needed));
         }
-        if let Some(loader) = loader_of(&file) {
+        if let Some(loader) = loader::of(&file) {
             let inside = self.follow(&loader).end;
             self.backing(&inside).filter(|file| file.exists()).ok_or(loader)?;
             needed.loaders.insert(inside);
@@ -210,43 +203,4 @@ fn candidates(name: &OsStr, search_path: &OsStr, folder: &Path) -> impl Iterator
 
 fn is_program(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
-}
-
-fn loader_of(program: &Path) -> Option<PathBuf> {
-    let data = &ReadCache::new(File::open(program).ok()?);
-    let header = FileHeader64::<Endianness>::parse(data).ok()?;
-    let endian = header.endian().ok()?;
-    let path = header
-        .program_headers(endian, data)
-        .ok()?
-        .iter()
-        .find_map(|segment| segment.interpreter(endian, data).ok()?)?;
-    Some(OsStr::from_bytes(path).into())
-}
-
-/// A copy of a dynamic loader that works as one, but can't be run itself, as in `ld.so /usr/bin/curl`.
-///
-/// One of its spare program headers becomes an empty `PT_INTERP`. The kernel refuses to execute such a file,
-/// and does not look for that header in a file that it loads as an interpreter.
-fn disarmed(loader: &Path, home: &Home) -> Result<PathBuf> {
-    let mut bytes = fs::read(loader)?;
-    let mut hasher = DefaultHasher::new();
-    bytes.hash(&mut hasher);
-    let copy = home.state(&format!("cache/loader-{:016x}", hasher.finish()));
-    if !copy.exists() {
-        let header = FileHeader64::<Endianness>::parse(&*bytes)?;
-        let endian = header.endian()?;
-        let segments = header.program_headers(endian, &*bytes)?;
-        let spare = [elf::PT_NOTE, elf::PT_GNU_EH_FRAME]
-            .iter()
-            .find_map(|kind| segments.iter().position(|segment| segment.p_type(endian) == *kind));
-        let size = size_of::<elf::ProgramHeader64<Endianness>>();
-        let at = header.e_phoff(endian) as usize + size * spare.context("it has no spare program header")?;
-        bytes[at..at + size].fill(0);
-        bytes[at..at + 4].copy_from_slice(&elf::PT_INTERP.to_ne_bytes());
-        Home::make_private(&home.state("cache"))?;
-        write_whole(&copy, &bytes, 0o755)?;
-        fs::set_permissions(&copy, fs::Permissions::from_mode(0o755))?;
-    }
-    Ok(copy)
 }

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    hash::{DefaultHasher, Hash, Hasher},
     path::{Path, PathBuf},
 };
 
@@ -10,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{Bind, Grant, Node, Surroundings, View, baseline::is_private};
 use crate::{
-    os::paths::rebase,
+    os::{fingerprint, paths::rebase},
     policy::{Access, Policy},
     sandbox::protocol::{Guard, Make, UNREADABLE},
 };
@@ -142,9 +141,7 @@ impl View {
         match (grant.access, around) {
             (Access::Write, _) => {
                 // Runs that share a private home share the link, so its target depends on nothing else.
-                let mut hasher = DefaultHasher::new();
-                path.hash(&mut hasher);
-                let elsewhere = Path::new(UNREADABLE).join(format!("write-{:016x}", hasher.finish()));
+                let elsewhere = Path::new(UNREADABLE).join(format!("write-{:016x}", fingerprint(path)));
                 self.bind(source, &elsewhere, Access::Write, &grant.why);
                 self.add(path, Make::Link(elsewhere), Access::Write, &grant.why);
             }

@@ -5,6 +5,7 @@ mod bind;
 mod codex;
 mod commands;
 mod grants;
+mod loader;
 mod plan;
 mod protect;
 mod rules;
