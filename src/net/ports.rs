@@ -40,6 +40,10 @@ impl PortSet {
         self.0.iter().flat_map(kept).collect()
     }
 
+    pub fn covers(&self, other: &Self) -> bool {
+        self.0.iter().chain(&other.0).cloned().collect::<Self>() == *self
+    }
+
     pub fn overlaps(&self, other: &Self) -> bool {
         self.0.iter().any(|ours| {
             other.0.iter().any(|theirs| ours.start() <= theirs.end() && theirs.start() <= ours.end())

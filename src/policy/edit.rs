@@ -5,30 +5,12 @@ use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 
-use super::{Action, Folder, HostPattern, Loaded, Policy, Rule};
+use super::{Action, Folder, Loaded, NewRule, Policy, Rule};
 use crate::{
     net::PortSet,
     os::paths::{tidy, write_whole_if},
-    yaml::{
-        edit::{self, Item},
-        quote,
-    },
+    yaml::edit::{self, Item},
 };
-
-/// A rule to be written.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct NewRule {
-    pub action: Action,
-    pub host: HostPattern,
-    pub ports: PortSet,
-    pub process: Vec<String>,
-    pub methods: Vec<String>,
-    pub paths: Vec<String>,
-    pub inspect: bool,
-    pub private: bool,
-    pub any_protocol: bool,
-    pub comment: Option<String>,
-}
 
 /// One sandbox's files, with changes that are not yet on disk.
 pub struct Draft {
@@ -104,7 +86,7 @@ impl Draft {
             NewRule { ports: new.ports.clone(), comment: new.comment.clone(), ..NewRule::from(&***rule) }
                 == *new
         };
-        if !same_host().filter(has).any(|rule| new.ports.without(&rule.ports).ranges().is_empty()) {
+        if !same_host().filter(has).any(|rule| rule.ports.covers(&new.ports)) {
             self.append(&policy.file, new.action, std::slice::from_ref(new))?;
         }
         Ok(())
@@ -136,7 +118,7 @@ impl Draft {
     }
 
     pub fn lists(&self, file: &str) -> bool {
-        self.policy.network.includes.iter().any(|listed| **listed == *file)
+        self.policy.network.lists(file)
     }
 
     /// Stops listing an include. The file goes too if it still has `text`, and no other sandbox lists it.
@@ -150,7 +132,7 @@ impl Draft {
             std::iter::successors(Some(own.into()), |own: &String| without(own)).last()
         })?;
         let after = self.load();
-        let listed = |policy: &Arc<Policy>| policy.network.includes.iter().any(|listed| **listed == *file);
+        let listed = |policy: &Arc<Policy>| policy.network.lists(file);
         ensure!(
             !after.set.is_some_and(|set| set.get(Some(&self.policy.name)).is_ok_and(listed)),
             "another include lists {file}, or a list that is shared does; remove it there by hand"
@@ -165,9 +147,7 @@ impl Draft {
     fn shared_with(&self, file: &str) -> Option<&str> {
         let mut others =
             self.loaded.set.as_ref()?.sandboxes.values().filter(|other| other.name != self.policy.name);
-        others
-            .find(|other| other.network.includes.iter().any(|listed| **listed == *file))
-            .map(|other| &*other.name)
+        others.find(|other| other.network.lists(file)).map(|other| &*other.name)
     }
 
     /// Takes ports away from a rule.
@@ -268,86 +248,6 @@ impl Draft {
             }
         }
         Ok(true)
-    }
-}
-
-impl NewRule {
-    pub fn new(action: Action, host: HostPattern, ports: PortSet) -> Self {
-        let (process, methods, paths) = Default::default();
-        Self {
-            action,
-            host,
-            ports,
-            process,
-            methods,
-            paths,
-            inspect: false,
-            private: false,
-            any_protocol: false,
-            comment: None,
-        }
-    }
-
-    /// From `HOST[:PORT]`, where the host may be a pattern.
-    pub fn parse(action: Action, text: &str) -> Result<Self> {
-        let (host, port) = crate::net::Target::split(text)?;
-        Ok(Self::new(action, host.parse()?, port.map_or(action.default_ports(), PortSet::single)))
-    }
-
-    /// Limits it to one request, whose path is taken as it stands and not as a pattern.
-    pub fn for_request(self, method: &str, path: &str) -> Self {
-        Self {
-            methods: vec![method.to_ascii_uppercase()],
-            paths: super::RequestPath::new(path).patterns(),
-            ..self
-        }
-    }
-
-    pub fn item(&self) -> Item {
-        let list = |items: &[String]| {
-            (!items.is_empty())
-                .then(|| format!("[{}]", items.iter().map(|item| quote(item)).collect::<Vec<_>>().join(", ")))
-        };
-        let ports: Vec<_> = self
-            .ports
-            .to_string()
-            .split(',')
-            .map(|range| if range.contains('-') { quote(range) } else { range.into() })
-            .collect();
-        let fields = [
-            ("host", Some(quote(&self.host.to_string()))),
-            (
-                "ports",
-                (self.action != Action::Deny || self.ports != PortSet::all())
-                    .then(|| format!("[{}]", ports.join(", "))),
-            ),
-            ("process", list(&self.process)),
-            ("methods", list(&self.methods)),
-            ("paths", list(&self.paths)),
-            ("inspect", self.inspect.then(|| "true".into())),
-            ("private", self.private.then(|| "true".into())),
-            ("protocol", self.any_protocol.then(|| "tcp".into())),
-            ("comment", self.comment.as_deref().map(quote)),
-        ];
-        Item::Fields(fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
-    }
-}
-
-impl From<&Rule> for NewRule {
-    fn from(rule: &Rule) -> Self {
-        let written = |globs: &Option<Box<super::Globs>>| {
-            globs.as_ref().map(|globs| globs.written.clone()).unwrap_or_default()
-        };
-        Self {
-            process: written(&rule.process),
-            methods: rule.methods.clone(),
-            paths: written(&rule.paths),
-            inspect: rule.inspect,
-            private: rule.private,
-            any_protocol: rule.any_protocol,
-            comment: rule.comment.clone(),
-            ..Self::new(rule.action, rule.host.clone(), rule.ports.clone())
-        }
     }
 }
 

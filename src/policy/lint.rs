@@ -52,16 +52,14 @@ pub fn check(policy: &Policy, problems: &mut Problems) -> usize {
 fn beaten_by<'a>(rivals: &[&'a Rule], rule: &Rule) -> Option<&'a Rule> {
     // Only so many, since the search takes quadratic time.
     let mut rivals = rivals[..rivals.len().min(64)].to_vec();
-    let [process, paths] =
-        [&rule.process, &rule.paths].map(|globs| globs.as_ref().map_or(&[][..], |globs| &globs.written));
+
     rivals.retain(|rival| {
         rival.action < rule.action
             && rival.ports.overlaps(&rule.ports)
-            && covers(rival, process, &rule.methods, paths)
+            && covers(rival, rule.programs(), &rule.methods, rule.path_patterns())
     });
     let taken: PortSet = rivals.iter().flat_map(|rival| rival.ports.ranges().to_vec()).collect();
-    let with_ours: PortSet = taken.ranges().iter().chain(rule.ports.ranges()).cloned().collect();
-    rivals.first().filter(|_| with_ours == taken).copied()
+    rivals.first().filter(|_| taken.covers(&rule.ports)).copied()
 }
 
 /// Whether `rival` surely matches every program and request that these conditions do.

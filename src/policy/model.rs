@@ -149,6 +149,10 @@ impl Network {
         self.rules.iter().filter(|rule| rule.action == action).count()
     }
 
+    pub(super) fn lists(&self, file: &str) -> bool {
+        self.includes.iter().any(|listed| **listed == *file)
+    }
+
     /// Call once the rules are all in.
     pub(super) fn compile(&mut self) {
         self.index = Index::new(&self.rules);
@@ -183,6 +187,16 @@ impl Rule {
             comment: None,
             source,
         }
+    }
+
+    /// Its `process`, as written.
+    pub fn programs(&self) -> &[String] {
+        self.process.as_ref().map_or(&[], |globs| &globs.written)
+    }
+
+    /// Its `paths`, as written.
+    pub fn path_patterns(&self) -> &[String] {
+        self.paths.as_ref().map_or(&[], |globs| &globs.written)
     }
 
     pub fn filters_requests(&self) -> bool {

@@ -3,7 +3,7 @@
 use super::input::Input;
 use crate::{
     net::PortSet,
-    policy::{Access, Action, Folder, HostPattern, MAIN},
+    policy::{Access, Action, Folder, HostPattern, MAIN, NewRule},
     yaml::{Problems, quote},
 };
 
@@ -52,23 +52,21 @@ impl Rule {
     }
 
     fn render(&self) -> String {
-        let mut lines = vec![format!("host: {}", quote(&self.host.to_string()))];
-        if self.action == Action::Allow || self.ports != PortSet::all() {
-            let ports = self.ports.to_string();
-            let ports =
-                ports.split(',').map(|port| if port.contains('-') { quote(port) } else { port.into() });
-            lines.push(format!("ports: [{}]", ports.collect::<Vec<_>>().join(", ")));
-        }
-        for (key, items) in [("process", &self.process), ("methods", &self.methods), ("paths", &self.paths)] {
-            if !items.is_empty() {
-                let items: Vec<_> = items.iter().map(|item| quote(item)).collect();
-                lines.push(format!("{key}: [{}]", items.join(", ")));
-            }
-        }
-        lines.extend(self.private.then(|| "private: true".into()));
-        lines.extend(self.any_protocol.then(|| "protocol: tcp".into()));
-        lines.extend(self.comment.iter().map(|comment| format!("comment: {}", quote(comment))));
-        format!("    - {}\n", lines.join("\n      "))
+        let Self { action, host, ports, process, methods, paths, private, any_protocol, comment, .. } =
+            self.clone();
+        let rule = NewRule {
+            action,
+            host,
+            ports,
+            process,
+            methods,
+            paths,
+            inspect: false,
+            private,
+            any_protocol,
+            comment,
+        };
+        rule.item().block(4)
     }
 }
 

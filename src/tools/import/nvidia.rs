@@ -8,7 +8,7 @@ use super::{
     endpoint::{self, Inspection},
     globs,
     input::{Input, field, list},
-    precedence::{covers, overlap},
+    precedence::overlap,
 };
 use crate::{
     policy::{Access, Action, program_path},
@@ -108,7 +108,7 @@ fn network(input: &mut Input, node: &Node, draft: &mut Draft) {
         let replaces = |other: &&Rule| {
             let programs = !rule.process.is_empty() && rule.process.iter().all(|p| other.process.contains(p));
             (other.host == rule.host || rule.host.exact().is_some())
-                && covers(&other.ports, &rule.ports)
+                && other.ports.covers(&rule.ports)
                 && (other.process.is_empty() || programs)
         };
         if rivals.iter().any(replaces) {

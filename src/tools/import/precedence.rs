@@ -6,10 +6,7 @@ use std::{
 };
 
 use super::{Effect, draft::Rule, input::Input};
-use crate::{
-    net::PortSet,
-    policy::{Action, HostPattern},
-};
+use crate::policy::{Action, HostPattern};
 
 /// Repeats each denial on every more specific host that is allowed under it.
 pub fn let_denials_win(input: &mut Input, rules: &mut Vec<Rule>) {
@@ -23,7 +20,7 @@ pub fn let_denials_win(input: &mut Input, rules: &mut Vec<Rule>) {
         let beaten = |deny: &&Rule| deny.host.rank() < allow.host.rank() && overlap(deny, allow);
         for deny in denials.near(&allow.host).filter(beaten) {
             let total = deny.process.is_empty() && deny.methods.is_empty() && deny.paths.is_empty();
-            if total && covers(&deny.ports, &allow.ports) {
+            if total && deny.ports.covers(&allow.ports) {
                 let message = format!("left out {}: the denial of {} overrides it", allow.host, deny.host);
                 input.note(Effect::Changed, allow.line, message);
                 return false;
@@ -106,13 +103,7 @@ fn fixed_part(host: &HostPattern) -> String {
 
 /// Whether some host and port may match both. In doubt, yes.
 pub fn overlap(one: &Rule, other: &Rule) -> bool {
-    let meets = |port: u16, rule: &Rule| rule.ports.contains(port);
-    let starts_in = |a: &Rule, b: &Rule| a.ports.ranges().iter().any(|range| meets(*range.start(), b));
-    (starts_in(one, other) || starts_in(other, one)) && hosts_overlap(&one.host, &other.host)
-}
-
-pub fn covers(outer: &PortSet, inner: &PortSet) -> bool {
-    outer.ranges().iter().chain(inner.ranges()).cloned().collect::<PortSet>() == *outer
+    one.ports.overlaps(&other.ports) && hosts_overlap(&one.host, &other.host)
 }
 
 fn hosts_overlap(one: &HostPattern, other: &HostPattern) -> bool {
@@ -138,6 +129,7 @@ fn hosts_overlap(one: &HostPattern, other: &HostPattern) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::net::PortSet;
 
     fn rule(host: &str) -> Rule {
         Rule::new(Action::Deny, host.parse().unwrap(), PortSet::all(), 0)

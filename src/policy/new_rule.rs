@@ -1,0 +1,96 @@
+//! A network rule that is in no file yet, and its YAML.
+
+use anyhow::Result;
+
+use super::{Action, HostPattern, RequestPath, Rule};
+use crate::{
+    net::{PortSet, Target},
+    yaml::{edit::Item, quote},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct NewRule {
+    pub action: Action,
+    pub host: HostPattern,
+    pub ports: PortSet,
+    pub process: Vec<String>,
+    pub methods: Vec<String>,
+    pub paths: Vec<String>,
+    pub inspect: bool,
+    pub private: bool,
+    pub any_protocol: bool,
+    pub comment: Option<String>,
+}
+
+impl NewRule {
+    pub fn new(action: Action, host: HostPattern, ports: PortSet) -> Self {
+        let (process, methods, paths) = Default::default();
+        Self {
+            action,
+            host,
+            ports,
+            process,
+            methods,
+            paths,
+            inspect: false,
+            private: false,
+            any_protocol: false,
+            comment: None,
+        }
+    }
+
+    /// From `HOST[:PORT]`, where the host may be a pattern.
+    pub fn parse(action: Action, text: &str) -> Result<Self> {
+        let (host, port) = Target::split(text)?;
+        Ok(Self::new(action, host.parse()?, port.map_or(action.default_ports(), PortSet::single)))
+    }
+
+    /// Limits it to one request, whose path is taken as it stands and not as a pattern.
+    pub fn for_request(self, method: &str, path: &str) -> Self {
+        Self { methods: vec![method.to_ascii_uppercase()], paths: RequestPath::new(path).patterns(), ..self }
+    }
+
+    pub fn item(&self) -> Item {
+        let list = |items: &[String]| {
+            (!items.is_empty())
+                .then(|| format!("[{}]", items.iter().map(|item| quote(item)).collect::<Vec<_>>().join(", ")))
+        };
+        let ports: Vec<_> = self
+            .ports
+            .to_string()
+            .split(',')
+            .map(|range| if range.contains('-') { quote(range) } else { range.into() })
+            .collect();
+        let fields = [
+            ("host", Some(quote(&self.host.to_string()))),
+            (
+                "ports",
+                (self.action != Action::Deny || self.ports != PortSet::all())
+                    .then(|| format!("[{}]", ports.join(", "))),
+            ),
+            ("process", list(&self.process)),
+            ("methods", list(&self.methods)),
+            ("paths", list(&self.paths)),
+            ("inspect", self.inspect.then(|| "true".into())),
+            ("private", self.private.then(|| "true".into())),
+            ("protocol", self.any_protocol.then(|| "tcp".into())),
+            ("comment", self.comment.as_deref().map(quote)),
+        ];
+        Item::Fields(fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
+    }
+}
+
+impl From<&Rule> for NewRule {
+    fn from(rule: &Rule) -> Self {
+        Self {
+            process: rule.programs().into(),
+            methods: rule.methods.clone(),
+            paths: rule.path_patterns().into(),
+            inspect: rule.inspect,
+            private: rule.private,
+            any_protocol: rule.any_protocol,
+            comment: rule.comment.clone(),
+            ..Self::new(rule.action, rule.host.clone(), rule.ports.clone())
+        }
+    }
+}
