@@ -11,9 +11,10 @@ macro_rules! embed {
 
 pub mod cli;
 
+pub mod tools;
+
 pub mod gateway;
 pub mod sandbox;
-pub mod tools;
 
 pub mod control;
 pub mod web;
@@ -33,5 +34,6 @@ pub mod config;
 pub mod policy;
 
 pub mod net;
-pub mod os;
 pub mod yaml;
+
+pub mod os;

@@ -111,7 +111,7 @@ fn confine(context: &Context, container: Container, terms: &Terms) -> Result<u8>
     );
     let keeper = context.enter_with_keeper()?;
     let loaded = context.folder()?.load();
-    let policy = loaded.for_run(terms.sandbox.as_deref())?;
+    let policy = sandbox::enforceable(&loaded, terms.sandbox.as_deref())?;
     let authority =
         policy.network.inspects.then(|| Authority::open(&context.home, &policy.name)).transpose()?;
 

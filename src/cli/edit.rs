@@ -83,7 +83,7 @@ pub fn diff(context: &Context, against: Option<&Path>) -> Result<u8> {
             Folder { providers: files.providers.clone(), ..Folder::of_file(file)? }
         }
         (Some(folder), _) => Folder { providers: files.providers.clone(), ..Folder::new(folder) },
-        (None, Some(client)) => Folder { frozen: true, ..client.ask(&Request::Active)? },
+        (None, Some(client)) => client.ask(&Request::Active)?,
         (None, None) => last_good(&context.home)
             .context("no policy has been in force yet; compare with a folder by --against")?,
     };

@@ -68,10 +68,9 @@ pub fn view(context: &Context, loaded: &Loaded, policy: &crate::policy::Policy) 
 fn validate(context: &Context) -> Result<u8> {
     let loaded = context.folder()?.load();
     let message = loaded.set.as_ref().map(|set| {
-        let rules = set.sandboxes.values().map(|policy| policy.network.rules.len()).sum();
         format!(
             "the policy is valid: {} in {}",
-            counted(rules, "network rule"),
+            counted(set.rule_count(), "network rule"),
             counted(loaded.folder.texts.len(), "file")
         )
     });

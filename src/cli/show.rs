@@ -16,7 +16,7 @@ pub fn policy(context: &Context, sandbox: Option<&str>, active: bool) -> Result<
         eprintln!("openshell: no gateway is running; this is what the next will put in force");
     }
     let loaded = match gateway {
-        Some(client) => Folder { frozen: true, ..client.ask(&Request::Active)? }.load(),
+        Some(client) => client.ask::<Folder>(&Request::Active)?.load(),
         None => context.folder()?.load(),
     };
     let set = loaded.valid()?;

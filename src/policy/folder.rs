@@ -28,8 +28,8 @@ pub struct Folder {
     pub alone: bool,
     /// Used in place of what is on disk. After loading, every file that was read.
     pub texts: BTreeMap<String, String>,
-    /// Read nothing from disk.
-    #[serde(skip)]
+    /// Read nothing from disk. One that was saved or sent is always so.
+    #[serde(skip, default = "always")]
     pub frozen: bool,
     /// The hosts of each provider that a policy may name.
     pub providers: BTreeMap<String, Vec<(HostPattern, u16)>>,
@@ -141,4 +141,8 @@ impl Loaded {
     pub fn valid(&self) -> Result<&Arc<PolicySet>, Problems> {
         self.set.as_ref().ok_or_else(|| self.problems.clone())
     }
+}
+
+fn always() -> bool {
+    true
 }

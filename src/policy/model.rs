@@ -130,6 +130,11 @@ pub struct Expectation {
 }
 
 impl PolicySet {
+    /// Network rules, over all the sandboxes.
+    pub fn rule_count(&self) -> usize {
+        self.sandboxes.values().map(|policy| policy.network.rules.len()).sum()
+    }
+
     /// The named sandbox, or the default one.
     pub fn get(&self, name: Option<&str>) -> anyhow::Result<&Arc<Policy>> {
         let name = name.unwrap_or(&self.default);

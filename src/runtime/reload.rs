@@ -40,8 +40,7 @@ pub struct Reloaded {
 
 /// The texts of the policy that was last in force.
 pub fn last_good(home: &Home) -> Option<Folder> {
-    let folder: Folder = serde_json::from_slice(&std::fs::read(home.state(LAST_GOOD)).ok()?).ok()?;
-    Some(Folder { frozen: true, ..folder })
+    serde_json::from_slice(&std::fs::read(home.state(LAST_GOOD)).ok()?).ok()
 }
 
 impl Runtime {
@@ -90,8 +89,7 @@ impl Runtime {
             wanted,
         });
 
-        let rules = set.sandboxes.values().map(|policy| policy.network.rules.len()).sum();
-        let mut notes = vec![format!("{} in force", counted(rules, "network rule"))];
+        let mut notes = vec![format!("{} in force", counted(set.rule_count(), "network rule"))];
         if let Err(error) = self.place_proxy() {
             self.services
                 .note_fault("connections", format!("can't move the proxy port to {}: {error}", set.default));

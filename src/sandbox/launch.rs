@@ -60,7 +60,7 @@ pub fn run(
     keeper: impl FnOnce() -> Result<Keeper>,
 ) -> Result<Finished> {
     let loaded = source.load();
-    let policy = loaded.for_run(options.sandbox.as_deref())?;
+    let policy = enforceable(&loaded, options.sandbox.as_deref())?;
 
     let surroundings = Surroundings::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
     let mut view = View::new(policy, &surroundings, &options.binds)?;
@@ -136,14 +136,13 @@ pub fn run(
     Ok(Finished { exit: exit?, summary })
 }
 
-impl Loaded {
-    /// The sandbox's policy, if it can be enforced here.
-    pub fn for_run(&self, sandbox: Option<&str>) -> Result<&Arc<Policy>> {
-        let policy = self.valid().context("the policy has errors, so nothing was started")?.get(sandbox)?;
-        let blind = "rules with `process` can't be enforced inside a PID namespace, where the kernel's pids mean nothing";
-        ensure!(!policy.network.names_programs || crate::capture::Identifier::sees_real_pids(), blind);
-        Ok(policy)
-    }
+/// The sandbox's policy, if it can be enforced here.
+pub fn enforceable<'l>(loaded: &'l Loaded, sandbox: Option<&str>) -> Result<&'l Arc<Policy>> {
+    let policy = loaded.valid().context("the policy has errors, so nothing was started")?.get(sandbox)?;
+    let blind =
+        "rules with `process` can't be enforced inside a PID namespace, where the kernel's pids mean nothing";
+    ensure!(!policy.network.names_programs || crate::capture::Identifier::sees_real_pids(), blind);
+    Ok(policy)
 }
 
 impl fmt::Display for Refused {

@@ -26,6 +26,6 @@ pub use attach::{Attached, Container, attach, detach};
 pub use command::Exit;
 pub use door::{exec, publish};
 pub use keeper::Keeper;
-pub use launch::{Finished, Options, Refused, run};
+pub use launch::{Finished, Options, Refused, enforceable, run};
 pub use publish::Publish;
 pub use throwaway::Throwaway;

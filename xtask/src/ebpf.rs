@@ -8,6 +8,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
+use crate::shell::{read, run, workspace};
+
 /// Another compiler would give other bytes.
 const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";
@@ -16,8 +18,8 @@ const OBJECT: &str = "src/capture/programs.o";
 
 /// Writes the object or, with `check`, lints the programs and fails if the committed object differs.
 pub fn build(check: bool) -> Result<()> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask has no parent folder")?;
-    ensure!(output(Command::new("rustc").arg("-V"))?.contains(RUST), "the kernel programs need Rust {RUST}");
+    let root = workspace();
+    ensure!(read(Command::new("rustc").arg("-V"))?.contains(RUST), "the kernel programs need Rust {RUST}");
     let tools = env::home_dir().context("no home folder")?.join(".cache/openshell-build");
     let path = format!("{}/bin:{LLVM}:{}", tools.display(), env::var("PATH")?);
     install_linker(&tools, &path)?;
@@ -42,17 +44,17 @@ pub fn build(check: bool) -> Result<()> {
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
         command
     };
-    output(&mut cargo("build"))?;
+    run(&mut cargo("build"))?;
 
     let linked = root.join("ebpf/target/bpfel-unknown-none/release/openshell-ebpf");
     let stripped = linked.with_extension("o");
-    output(Command::new(format!("{LLVM}/llvm-objcopy")).arg("--strip-debug").args([&linked, &stripped]))?;
+    run(Command::new(format!("{LLVM}/llvm-objcopy")).arg("--strip-debug").args([&linked, &stripped]))?;
     let object = fs::read(stripped)?;
     if !check {
         return Ok(fs::write(root.join(OBJECT), object)?);
     }
-    output(Command::new("cargo").current_dir(root.join("ebpf")).args(["fmt", "--check"]))?;
-    output(cargo("clippy").args(["--", "-Dwarnings"]))?;
+    run(Command::new("cargo").current_dir(root.join("ebpf")).args(["fmt", "--check"]))?;
+    run(cargo("clippy").args(["--", "-Dwarnings"]))?;
     ensure!(fs::read(root.join(OBJECT))? == object, "{OBJECT} is stale: run `cargo xtask build-ebpf`");
     Ok(())
 }
@@ -62,14 +64,14 @@ fn install_linker(tools: &Path, path: &str) -> Result<()> {
     if !tools.join("bin/bpf-linker").exists() {
         let features = ["--no-default-features", "--features=llvm-22"];
         let install = ["install", "bpf-linker", "--locked", "--version", LINKER, "--root"];
-        output(Command::new("cargo").env("PATH", path).args(install).arg(tools).args(features))?;
+        run(Command::new("cargo").env("PATH", path).args(install).arg(tools).args(features))?;
     }
     Ok(())
 }
 
 /// Finds the standard library's source, from rustup or else from conda-forge.
 fn install_library(tools: &Path) -> Result<PathBuf> {
-    let sysroot = PathBuf::from(output(Command::new("rustc").arg("--print=sysroot"))?.trim());
+    let sysroot = PathBuf::from(read(Command::new("rustc").arg("--print=sysroot"))?.trim());
     let conda = tools.join("rust-src");
     let find = || {
         [&sysroot, &conda]
@@ -77,19 +79,9 @@ fn install_library(tools: &Path) -> Result<PathBuf> {
             .map(|prefix| prefix.join("lib/rustlib/src/rust/library"))
             .find(|p| p.exists())
     };
-    if find().is_none() && output(Command::new("rustup").args(["component", "add", "rust-src"])).is_err() {
+    if find().is_none() && run(Command::new("rustup").args(["component", "add", "rust-src"])).is_err() {
         let create = ["create", "-y", "-q", "--no-deps", "-c", "conda-forge", "-p"];
-        output(Command::new("micromamba").args(create).arg(&conda).arg(format!("rust-src={RUST}")))?;
+        run(Command::new("micromamba").args(create).arg(&conda).arg(format!("rust-src={RUST}")))?;
     }
     find().context("rust-src is not installed")
-}
-
-fn output(command: &mut Command) -> Result<String> {
-    let name = command.get_program().display().to_string();
-    let output = command
-        .stderr(std::process::Stdio::inherit())
-        .output()
-        .with_context(|| format!("starting {name}"))?;
-    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stdout));
-    Ok(String::from_utf8(output.stdout)?)
 }
