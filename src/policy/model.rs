@@ -154,6 +154,13 @@ impl Network {
         self.rules.iter().filter(|rule| rule.action == action).count()
     }
 
+    /// The same default, with fewer rules.
+    pub fn with_only(&self, rules: Vec<Arc<Rule>>) -> Self {
+        let mut network = Self { default: self.default, audit: self.audit, rules, ..Self::default() };
+        network.compile();
+        network
+    }
+
     pub(super) fn lists(&self, file: &str) -> bool {
         self.includes.iter().any(|listed| **listed == *file)
     }

@@ -43,6 +43,10 @@ impl RequestPath {
         Self { sent: sent.into(), readings }
     }
 
+    pub fn readings(&self) -> &[String] {
+        &self.readings
+    }
+
     /// The patterns that an allow rule needs for this path, and no other. Patterns are decoded, and `%2A` must not become `*`.
     pub(super) fn patterns(&self) -> Vec<String> {
         self.readings

@@ -2,6 +2,7 @@
 
 mod network;
 mod samples;
+mod sieve;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},

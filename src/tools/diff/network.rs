@@ -1,24 +1,41 @@
 //! The connections that one policy lets through and another does not.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
-use super::samples;
+use super::{samples, sieve::Sieve};
 use crate::{
     net::{PortSet, Target},
-    policy::{Action, NewRule, Outcome, Policy, Probe, Rule, program_path},
+    policy::{Action, HostPattern, NewRule, Outcome, Policy, Probe, Rule, program_path},
 };
 
 /// One of each of a rule's programs, methods and paths, as it writes them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Conditions<'r>([Option<&'r str>; 3]);
 
+/// A rule that matches the host that is being tried.
+struct Rival<'p> {
+    rule: &'p Arc<Rule>,
+    /// 0 or 1: the policy that has it.
+    side: usize,
+    /// The other policy does not, and it is for the pattern that the host stands for.
+    tried: bool,
+}
+
 /// What `b` lets through that `a` does not. Only a changed rule can make a difference, so each is tried.
 pub fn network(a: &Policy, b: &Policy) -> BTreeSet<String> {
     let meaning = |rule: &Rule| NewRule { comment: None, ..rule.into() };
     let [of_a, of_b] =
         [a, b].map(|policy| policy.network.rules.iter().map(|rule| meaning(rule)).collect::<HashSet<_>>());
-    let mut found: BTreeSet<_> =
-        of_a.symmetric_difference(&of_b).flat_map(|rule| widened(rule, a, b)).collect();
+    let changed: HashSet<_> = of_a.symmetric_difference(&of_b).collect();
+    let mut found = BTreeSet::new();
+    for pattern in changed.iter().map(|rule| &rule.host).collect::<HashSet<_>>() {
+        found.extend(widened(pattern, [a, b], |rule| {
+            rule.host == *pattern && changed.contains(&meaning(rule))
+        }));
+    }
     let fallback = |policy: &Policy| {
         if policy.network.audit {
             Outcome::Audit.max(policy.network.default.into())
@@ -35,64 +52,102 @@ pub fn network(a: &Policy, b: &Policy) -> BTreeSet<String> {
     found
 }
 
-fn widened(rule: &NewRule, a: &Policy, b: &Policy) -> Vec<String> {
-    let own = Conditions::of(&rule.process, &rule.methods, &rule.paths);
-    let mut gains: BTreeMap<String, Vec<_>> = BTreeMap::new();
-    for host in samples::hosts(&rule.host, [a, b]) {
-        let rivals: Vec<_> = [a, b].iter().flat_map(|policy| policy.network.rules_for(&host)).collect();
-        // A deny or an ask may have held back rules that only some programs or requests match.
-        let held_back: BTreeSet<_> = rivals
-            .iter()
-            .filter(|other| other.action > rule.action && rule.action != Action::Allow)
-            .flat_map(|other| Conditions::of_rule(other))
-            .flat_map(|theirs| own.iter().flat_map(move |ours| [ours.or(theirs), theirs.or(*ours)]))
-            .collect();
-        // Between two of these ports, no outcome changes.
-        let ranges = rivals.iter().flat_map(|other| other.ports.ranges());
-        let edges: BTreeSet<u32> =
-            ranges.flat_map(|range| [u32::from(*range.start()), u32::from(*range.end()) + 1]).collect();
-        let stretches = edges.iter().zip(edges.iter().skip(1));
-        for (first, next) in stretches.filter(|(first, _)| rule.ports.contains(**first as u16)) {
-            let target = Target { host: host.clone(), port: *first as u16 };
-            let gain = |conditions: &Conditions| conditions.gain(&target, a, b);
-            let mut found: Vec<_> = own.iter().filter_map(gain).collect();
-            if found.len() < own.len() {
-                found.extend(held_back.iter().filter_map(gain));
+/// What the changed rules for one pattern gain, with a line for each rule's ports.
+fn widened(pattern: &HostPattern, policies: [&Policy; 2], tried: impl Fn(&Rule) -> bool) -> Vec<String> {
+    let mut gains: HashMap<_, Vec<_>> = HashMap::new();
+    for host in samples::hosts(pattern, policies) {
+        let rules = (0..2).flat_map(|side| {
+            policies[side].network.rules_for(&host).into_iter().map(move |rule| (rule, side))
+        });
+        let rivals: Vec<_> = rules.map(|(rule, side)| Rival { rule, side, tried: tried(rule) }).collect();
+
+        // At each of these ports, some rules start or stop matching. Between two, no outcome changes.
+        let mut edges: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
+        for (index, rival) in rivals.iter().enumerate() {
+            for range in rival.rule.ports.ranges() {
+                edges.entry(u32::from(*range.start())).or_default().push(index);
+                edges.entry(u32::from(*range.end()) + 1).or_default().push(index);
             }
-            for words in found {
-                gains.entry(words).or_default().push(target.port..=(*next - 1) as u16);
+        }
+        let mut matching = BTreeMap::new();
+        for ((first, turning), next) in edges.iter().zip(edges.keys().skip(1)) {
+            for index in turning {
+                if matching.remove(index).is_none() {
+                    matching.insert(index, &rivals[*index]);
+                }
+            }
+            let target = Target { host: host.clone(), port: *first as u16 };
+            for gain in gains_at(&target, policies, &matching.values().copied().collect::<Vec<_>>()) {
+                gains.entry(gain).or_default().push(target.port..=(*next - 1) as u16);
             }
         }
     }
     gains
         .into_iter()
-        .map(|(words, ports)| format!("{}:{}{words}", rule.host, PortSet::from_iter(ports)))
+        .map(|((_, words), ports)| format!("{pattern}:{}{words}", PortSet::from_iter(ports)))
         .collect()
 }
 
+/// Each gain in words, with the ports of the rule that brings it. `rivals` are the rules on the target.
+fn gains_at<'p>(
+    target: &Target,
+    policies: [&'p Policy; 2],
+    rivals: &[&Rival<'p>],
+) -> Vec<(&'p PortSet, String)> {
+    let mut tried: HashMap<_, BTreeSet<_>> = HashMap::new();
+    for rule in rivals.iter().filter(|rival| rival.tried).map(|rival| rival.rule) {
+        tried.entry((&rule.ports, rule.action)).or_default().extend(Conditions::of(rule));
+    }
+    if tried.is_empty() {
+        return Vec::new();
+    }
+    let sieves = [0, 1].map(|side| {
+        let rules = rivals.iter().filter(|rival| rival.side == side).map(|rival| rival.rule);
+        Sieve::new(&policies[side].network, rules)
+    });
+    let mut gains = Vec::new();
+    for ((ports, action), own) in tried {
+        let gain = |conditions: &Conditions| conditions.gain(target, &sieves);
+        let mut found: Vec<_> = own.iter().filter_map(gain).collect();
+        // A deny or an ask may have held back rules that only some programs or requests match.
+        if found.len() < own.len() && action != Action::Allow {
+            let weaker = rivals.iter().filter(|rival| rival.rule.action > action);
+            let theirs = weaker.flat_map(|rival| Conditions::of(rival.rule)).collect();
+            found.extend(
+                Conditions::fill(&own, &theirs).union(&Conditions::fill(&theirs, &own)).filter_map(gain),
+            );
+        }
+        gains.extend(found.into_iter().map(|words| (ports, words)));
+    }
+    gains
+}
+
 impl<'r> Conditions<'r> {
-    fn of(processes: &'r [String], methods: &'r [String], paths: &'r [String]) -> Vec<Self> {
+    fn of(rule: &'r Rule) -> impl Iterator<Item = Self> {
         let each = |items: &'r [String]| {
             items.iter().map(|item| Some(item.as_str())).chain(items.is_empty().then_some(None))
         };
-        each(processes)
-            .flat_map(|process| each(methods).map(move |method| (process, method)))
-            .flat_map(|(process, method)| each(paths).map(move |path| Self([process, method, path])))
-            .collect()
+        each(rule.programs())
+            .flat_map(move |process| each(&rule.methods).map(move |method| (process, method)))
+            .flat_map(move |(process, method)| {
+                each(rule.path_patterns()).map(move |path| Self([process, method, path]))
+            })
     }
 
-    fn of_rule(rule: &'r Rule) -> Vec<Self> {
-        let [processes, paths] =
-            [&rule.process, &rule.paths].map(|globs| globs.as_ref().map_or(&[][..], |globs| &globs.written));
-        Self::of(processes, &rule.methods, paths)
+    /// Each of `all`, with what it leaves open taken from each of `others`.
+    fn fill(all: &BTreeSet<Self>, others: &BTreeSet<Self>) -> BTreeSet<Self> {
+        let (mut filled, mut fillings) = (BTreeSet::new(), HashMap::<_, BTreeSet<_>>::new());
+        for Self(own) in all {
+            let open = own.map(|part| part.is_none());
+            let filling = |Self(other): &Self| [0, 1, 2].map(|part| other[part].filter(|_| open[part]));
+            let fillings = fillings.entry(open).or_insert_with(|| others.iter().map(filling).collect());
+            filled.extend(fillings.iter().map(|other| Self([0, 1, 2].map(|part| own[part].or(other[part])))));
+        }
+        filled
     }
 
-    fn or(self, other: Self) -> Self {
-        Self(std::array::from_fn(|index| self.0[index].or(other.0[index])))
-    }
-
-    /// In words, if `b` gives such a connection more than `a` does.
-    fn gain(&self, target: &Target, a: &Policy, b: &Policy) -> Option<String> {
+    /// In words, if the second policy gives such a connection more than the first.
+    fn gain(&self, target: &Target, sieves: &[Sieve; 2]) -> Option<String> {
         let [process, method, path] = self.0;
         let programs = process.and_then(|pattern| program_path(pattern).ok());
         let programs =
@@ -108,7 +163,7 @@ impl<'r> Conditions<'r> {
             })
         });
         let notes = probes.find_map(|probe| {
-            let [before, after] = [a, b].map(|policy| policy.network.probe(&probe, false));
+            let [before, after] = sieves.each_ref().map(|sieve| sieve.probe(&probe));
             let (open, better) = (after.outcome != Outcome::Deny, after.outcome > before.outcome);
             let notes = [
                 (better && after.outcome != Outcome::Allow).then(|| after.outcome.to_string().to_lowercase()),

@@ -1,5 +1,8 @@
-use super::network;
-use crate::policy::tests::policy;
+use super::{network, sieve::Sieve};
+use crate::policy::{
+    Probe,
+    tests::{policy, probe},
+};
 
 fn gained(old: &str, new: &str) -> Vec<String> {
     let [old, new] = [old, new].map(|rules| policy(&format!("network: {{{rules}}}")));
@@ -33,5 +36,40 @@ fn each_alternative_of_a_pattern_is_tried() {
     for (old, new) in [("/{a,b}", "/{a,b,c}"), ("/v[12]", "/v[123]"), ("/x", "/*"), ("/a/*", "/a/**")] {
         assert_eq!(gained(&rule(old), &rule(new)), [format!("a.example:443, {new}")]);
         assert_eq!(gained(&rule(new), &rule(old)), [""; 0]);
+    }
+}
+
+#[test]
+fn thousands_of_rules_on_one_host_are_each_reported() {
+    let list = |rule: fn(u16) -> String| (1..=2000).map(rule).collect::<Vec<_>>().join(", ");
+    let by_port = format!("allow: [{}]", list(|n| format!("'a.example:{n}'")));
+    assert_eq!(gained("", &by_port).len(), 2000);
+    let by_path = list(|n| format!("{{host: a.example, paths: [/{n}/x]}}"));
+    let allowed = format!("allow: [{by_path}]");
+    assert_eq!(gained(&format!("{allowed}, deny: [a.example]"), &allowed).len(), 2000);
+    assert_eq!(gained(&allowed, &format!("deny: [{by_path}]")), [""; 0]);
+}
+
+#[test]
+fn a_sieve_decides_as_the_policy_does_and_passes_over_other_paths() {
+    let policy = policy(
+        "network:
+          allow: [{host: a.example, paths: ['/a/**', '/b%20c', '/d/*/e', '/f\\*', '/{g,h}']}, {host: a.example, paths: /other}]
+          deny: [{host: a.example, paths: [/A/no, '/a/x/**']}]
+          ask: [{host: a.example, methods: PUT}]",
+    );
+    let sieve = Sieve::new(&policy.network, policy.network.rules.iter());
+    for path in
+        ["/a", "/a/no/", "/a/NO", "/a/%78", "/a/y/../x/1", "//a/no", "/b c", "/d/1/e", "/f*", "/h", "/z"]
+    {
+        for method in ["GET", "PUT"] {
+            let probe = Probe { method: Some(method.into()), path: Some(path.into()), ..probe("a.example") };
+            assert_eq!(
+                sieve.probe(&probe).reason.label(),
+                policy.network.probe(&probe, false).reason.label(),
+                "{probe}"
+            );
+        }
+        assert!(sieve.candidates(path).iter().all(|rule| rule.path_patterns() != ["/other"]));
     }
 }
