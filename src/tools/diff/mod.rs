@@ -6,7 +6,7 @@ mod sieve;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use network::network;
@@ -15,6 +15,7 @@ use serde::Serialize;
 use crate::{
     audit::Event,
     net::Target,
+    os::paths::{rebase, tidy},
     policy::{Access, Action, Outcome, Policy, PolicySet},
 };
 
@@ -64,15 +65,15 @@ pub fn between(old: &PolicySet, new: &PolicySet, events: &[Event]) -> Diff {
 fn others(a: &Policy, b: &Policy) -> Vec<(&'static str, String)> {
     let mut found = BTreeSet::new();
     let [of_a, of_b] = [a, b].map(|policy| {
-        let mut by_path: HashMap<&Path, Access> = HashMap::new();
+        let mut by_path: HashMap<PathBuf, Access> = HashMap::new();
         for rule in &policy.filesystem.rules {
             by_path
-                .entry(rule.path.as_ref())
+                .entry(comparable(&rule.path))
                 .and_modify(|access| *access = access.with(rule.access))
                 .or_insert(rule.access);
         }
         move |path: &str| {
-            let longest = Path::new(path).ancestors().find_map(|above| by_path.get(above).copied());
+            let longest = comparable(path).ancestors().find_map(|above| by_path.get(above).copied());
             longest.unwrap_or(if policy.filesystem.show_host { Access::Read } else { Access::Deny })
         }
     });
@@ -104,8 +105,7 @@ fn others(a: &Policy, b: &Policy) -> Vec<(&'static str, String)> {
                 .iter()
                 .any(|rule| rule.action == Action::Deny && rule.pattern.to_string() == pattern)
         };
-        let sample = pattern.replace('*', "X");
-        if b.env.passes(&sample) && !a.env.passes(&sample) {
+        if samples::of(&pattern).iter().any(|name| b.env.passes(name) && !a.env.passes(name)) {
             found.insert(("env", pattern));
         } else if denies(a) && !denies(b) && !b.file.is_empty() {
             found.insert(("env", format!("{pattern}, where an allow matches")));
@@ -144,6 +144,12 @@ fn others(a: &Policy, b: &Policy) -> Vec<(&'static str, String)> {
         raised.filter(|_| !b.file.is_empty()).map(|((name, _), _)| ("limits", format!("more {name}"))),
     );
     found.into_iter().collect()
+}
+
+/// One spelling for a rule's path. A run may start anywhere, so `.` is a deep folder that no rule names.
+fn comparable(path: &str) -> PathBuf {
+    let in_home = std::env::home_dir().and_then(|home| rebase(path.as_ref(), "~".as_ref(), &home));
+    tidy(&in_home.unwrap_or_else(|| Path::new(&"/*".repeat(16)).join(path)))
 }
 
 fn replay<'a>(

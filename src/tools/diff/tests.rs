@@ -1,4 +1,4 @@
-use super::{network, sieve::Sieve};
+use super::{network, others, sieve::Sieve};
 use crate::policy::{
     Probe,
     tests::{policy, probe},
@@ -71,5 +71,28 @@ fn a_sieve_decides_as_the_policy_does_and_passes_over_other_paths() {
             );
         }
         assert!(sieve.candidates(path).iter().all(|rule| rule.path_patterns() != ["/other"]));
+    }
+}
+
+fn gained_elsewhere(old: &str, new: &str) -> Vec<String> {
+    others(&policy(old), &policy(new)).into_iter().map(|(_, what)| what).collect()
+}
+
+#[test]
+fn a_denied_path_that_goes_is_a_gain_however_it_is_spelled() {
+    let home = std::env::home_dir().unwrap().display().to_string();
+    for (granted, denied) in [(".", ".env"), ("src", "./src/key"), ("..", "./key"), (&home, "~/.ssh")] {
+        let grant = format!("filesystem:\n  allow: ['{granted}']\n");
+        let found = gained_elsewhere(&format!("{grant}  deny: ['{denied}']"), &grant);
+        assert_eq!(found, [format!("read {denied}")]);
+    }
+    assert_eq!(gained_elsewhere("filesystem: {allow: ['~']}", "filesystem: {allow: ['~', .]}"), ["read ."]);
+}
+
+#[test]
+fn each_variable_that_a_pattern_adds_is_a_gain() {
+    for (old, new) in [("AWS_X", "AWS_*"), ("A_KEY", "[AB]_KEY")] {
+        let [old_env, new_env] = [old, new].map(|name| format!("env: {{allow: ['{name}']}}"));
+        assert_eq!(gained_elsewhere(&old_env, &new_env), [new]);
     }
 }
