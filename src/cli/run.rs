@@ -15,7 +15,7 @@ use crate::{
         text::counted,
     },
     proxy::Summary,
-    sandbox::{self, Exit, Finished, Options, Publish, Throwaway},
+    sandbox::{self, Choice, Exit, Finished, Options, Publish, Throwaway},
 };
 
 /// How many destinations the closing summary names.
@@ -64,11 +64,11 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
 
 pub fn exec(context: &Context, arguments: Exec) -> Result<u8> {
     let (command, variables) = arguments.command.split()?;
-    sandbox::exec(&context.home, arguments.which.name(), command, variables)?.imitate()
+    sandbox::exec(&context.home, arguments.which.choice(), command, variables)?.imitate()
 }
 
 pub fn publish(context: &Context, port: Publish, which: &Which) -> Result<u8> {
-    sandbox::publish(&context.home, which.name(), port)?;
+    sandbox::publish(&context.home, which.choice(), port)?;
     context
         .print(&port, || format!("{} leads to port {} inside, until the run ends", port.outside, port.inside))
 }
@@ -116,7 +116,7 @@ impl CommandLine {
 }
 
 impl Which {
-    fn name(&self) -> Option<&str> {
-        self.run.as_deref().or(self.sandbox.as_deref())
+    fn choice(&self) -> Choice<'_> {
+        Choice { run: self.run.as_deref(), sandbox: self.sandbox.as_deref() }
     }
 }

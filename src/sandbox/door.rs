@@ -28,6 +28,14 @@ enum Knock {
     Publish(Publish),
 }
 
+/// Which run is meant. Both may be left out while there is only one.
+#[derive(Clone, Copy)]
+pub struct Choice<'a> {
+    /// The start of its id.
+    pub run: Option<&'a str>,
+    pub sandbox: Option<&'a str>,
+}
+
 pub struct Door {
     pub keeper: Arc<Keeper>,
     /// To process 1.
@@ -67,7 +75,7 @@ impl Door {
 }
 
 /// Runs a second command in a run that is under way.
-pub fn exec(home: &Home, which: Option<&str>, arguments: Vec<OsString>, extra: Variables) -> Result<Exit> {
+pub fn exec(home: &Home, which: Choice, arguments: Vec<OsString>, extra: Variables) -> Result<Exit> {
     let channel = knock(home, which)?;
     let ((variables, folder), _) =
         channel.ask::<(Vec<(OsString, OsString)>, PathBuf)>(&Knock::Exec(std::env::current_dir()?), &[])?;
@@ -82,17 +90,17 @@ pub fn exec(home: &Home, which: Option<&str>, arguments: Vec<OsString>, extra: V
     exit
 }
 
-pub fn publish(home: &Home, which: Option<&str>, publish: Publish) -> Result<()> {
+pub fn publish(home: &Home, which: Choice, publish: Publish) -> Result<()> {
     knock(home, which)?.ask::<()>(&Knock::Publish(publish), &[]).map(drop)
 }
 
-/// `which` is a sandbox's name or the start of a run's id. It may be left out while there is one run.
-fn knock(home: &Home, which: Option<&str>) -> Result<Channel> {
+fn knock(home: &Home, which: Choice) -> Result<Channel> {
     let status = Client::find(home)?.map(|client| client.ask::<Status>(&Request::Status)).transpose()?;
     let mut runs = status.map(|status| status.runs).unwrap_or_default();
     runs.retain(|run| {
         run.kind == RunKind::Command
-            && which.is_none_or(|which| *run.sandbox == *which || run.id.starts_with(which))
+            && which.run.is_none_or(|start| run.id.starts_with(start))
+            && which.sandbox.is_none_or(|name| *run.sandbox == *name)
     });
     match runs.as_slice() {
         [] => bail!("no such run is under way; `openshell status` lists them"),

@@ -24,7 +24,7 @@ pub mod view;
 
 pub use attach::{Attached, Container, attach, detach};
 pub use command::Exit;
-pub use door::{exec, publish};
+pub use door::{Choice, exec, publish};
 pub use keeper::Keeper;
 pub use launch::{Finished, Options, Refused, enforceable, run};
 pub use publish::Publish;

@@ -45,6 +45,9 @@ fn exec_obeys_the_list_of_commands_and_asks_which_run() {
         let _first = lab.agent();
         let run = lab::wait_for("the start is logged", || lab.events("start").pop());
         lab.openshell("exec -- id").exits(126);
+        lab.openshell("exec --sandbox lab -- ls").ok();
+        let like_its_id = &crate::text(&run, "run")[..2];
+        lab.openshell(&format!("exec --sandbox {like_its_id} -- ls")).exits(125).says("no such run");
         let _second = lab.agent();
         lab.openshell("exec -- ls").exits(125).says("several runs");
         let chosen = lab.openshell(&format!("exec --run {} -- ls probe.py", crate::text(&run, "run")));
