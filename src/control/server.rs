@@ -8,7 +8,6 @@ use std::{
         unix::{fs::PermissionsExt, net::UnixListener},
     },
     sync::Arc,
-    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -61,17 +60,10 @@ impl Server {
     }
 
     fn accept_forever(self: Arc<Self>) {
-        loop {
-            let Ok((stream, _)) = self.listener.accept() else {
-                std::thread::sleep(Duration::from_millis(50));
-                continue;
-            };
-            let (server, channel) = (self.clone(), Arc::new(Channel(stream)));
-            if channel.peer().is_ok_and(|peer| peer.uid == nix::unistd::geteuid().as_raw()) {
-                let _ = std::thread::Builder::new()
-                    .name("control".into())
-                    .spawn(move || server.converse(&channel));
-            }
+        for channel in Channel::incoming(&self.listener).map(Arc::new) {
+            let server = self.clone();
+            let _ =
+                std::thread::Builder::new().name("control".into()).spawn(move || server.converse(&channel));
         }
     }
 

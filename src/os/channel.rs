@@ -9,6 +9,7 @@ use std::{
         unix::net::{UnixListener, UnixStream},
     },
     path::Path,
+    time::Duration,
 };
 
 use rustix::net::{
@@ -42,6 +43,15 @@ impl Channel {
 
     pub fn listen(path: &Path) -> io::Result<UnixListener> {
         by_short_path(path, |path| UnixListener::bind(path))
+    }
+
+    /// Our own user's connections, for ever. Running out of descriptors only holds them up.
+    pub fn incoming(listener: &UnixListener) -> impl Iterator<Item = Self> {
+        let pause = |_: &io::Error| std::thread::sleep(Duration::from_millis(50));
+        let accepted = listener.incoming().filter_map(move |stream| stream.inspect_err(pause).ok());
+        accepted
+            .map(Self)
+            .filter(|channel| channel.peer().is_ok_and(|peer| peer.uid == nix::unistd::geteuid().as_raw()))
     }
 
     pub fn peer(&self) -> io::Result<Peer> {
@@ -135,4 +145,22 @@ fn by_short_path<T>(path: &Path, operation: impl FnOnce(&Path) -> io::Result<T>)
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let folder = File::open(folder)?;
     operation(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_accept_does_not_end_the_listening() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("socket");
+        let listener = Channel::listen(&path).unwrap();
+        // Every accept fails until the client comes.
+        listener.set_nonblocking(true).unwrap();
+        let server = std::thread::spawn(move || Channel::incoming(&listener).next().is_some());
+        std::thread::sleep(Duration::from_millis(100));
+        let _client = Channel::connect(&path).unwrap();
+        assert!(server.join().unwrap());
+    }
 }

@@ -55,20 +55,19 @@ impl Door {
     }
 
     pub fn serve(&self, listener: UnixListener) {
-        let owner = nix::unistd::geteuid().as_raw();
-        for channel in listener.incoming().map_while(Result::ok).map(Channel) {
-            let _ = match channel.peer().and_then(|peer| Ok((peer.uid == owner, channel.receive()?.0))) {
-                Ok((true, Knock::Exec(folder))) => {
+        for channel in Channel::incoming(&listener) {
+            let _ = match channel.receive() {
+                Ok((Knock::Exec(folder), _)) => {
                     let start = (
                         self.variables.iter().collect::<Vec<_>>(),
                         self.view.find_folder(&folder).unwrap_or(self.view.start.clone()),
                     );
                     channel.answer(Ok(start), &[]).and_then(|()| self.inbox.send(&(), &[channel.as_fd()]))
                 }
-                Ok((true, Knock::Publish(publish))) => {
+                Ok((Knock::Publish(publish), _)) => {
                     channel.answer(publish.bind().and_then(|listener| self.publish(publish, listener)), &[])
                 }
-                _ => continue,
+                Err(_) => continue,
             };
         }
     }
