@@ -13,7 +13,11 @@ mod run;
 mod show;
 mod upkeep;
 
-use std::{io, process::ExitCode};
+use std::{
+    ffi::{OsStr, OsString},
+    io,
+    process::ExitCode,
+};
 
 use anyhow::{Context as _, Result};
 use args::Command;
@@ -52,33 +56,29 @@ struct Context {
 
 pub fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
-    // As `env` does, `run` and `exec` keep the low statuses for the command.
-    let failure = if words
-        .iter()
-        .skip(1)
-        .find(|word| *word != "--json")
-        .is_some_and(|word| word == "run" || word == "exec")
-    {
-        125
-    } else {
-        2
-    };
+    let failure = || failure_status(&words);
     let result = match &words[..] {
         [_, flag, address] if flag == "__keeper" => {
             sandbox::root::main(&address.to_string_lossy()).map(|()| 0)
         }
         [_, flag, allowed, denied] if flag == "__probe" => probe(allowed, denied),
-        _ => match Cli::try_parse_from(words) {
+        _ => match Cli::try_parse_from(&words) {
             Ok(cli) => dispatch(cli),
             Err(error) => {
-                error.print().map(|()| if error.use_stderr() { failure } else { 0 }).map_err(Into::into)
+                error.print().map(|()| if error.use_stderr() { failure() } else { 0 }).map_err(Into::into)
             }
         },
     };
-    ExitCode::from(result.unwrap_or_else(|error| report(&error).unwrap_or(failure)))
+    ExitCode::from(result.unwrap_or_else(|error| report(&error).unwrap_or_else(failure)))
 }
 
-fn probe(allowed: &std::ffi::OsStr, denied: &std::ffi::OsStr) -> Result<u8> {
+/// As `env` does, `run` and `exec` keep the low statuses for the command.
+fn failure_status(words: &[OsString]) -> u8 {
+    let parsed = Cli::command().ignore_errors(true).try_get_matches_from(words).unwrap_or_default();
+    if matches!(parsed.subcommand_name(), Some("run" | "exec")) { 125 } else { 2 }
+}
+
+fn probe(allowed: &OsStr, denied: &OsStr) -> Result<u8> {
     crate::tools::doctor::probe(allowed.to_string_lossy().parse()?, denied.to_string_lossy().parse()?)
         .map(|()| 0)
 }

@@ -257,3 +257,13 @@ fn a_run_changes_nothing_on_the_host() {
     let _run = lab.agent();
     assert_eq!(state(), before);
 }
+
+#[test]
+fn a_flag_before_run_does_not_change_the_status_of_its_failures() {
+    let install = crate::install();
+    for flags in ["", "--json", "--policy ci.yaml", "--policy=ci.yaml"] {
+        install.openshell(&format!("{flags} run --no-such-flag")).exits(125);
+        install.openshell(&format!("{flags} exec -- true")).exits(125);
+        install.openshell(&format!("{flags} status --no-such-flag")).exits(2);
+    }
+}
