@@ -53,7 +53,10 @@ impl Runtime {
     pub(super) fn first_load(&self) -> Result<()> {
         let loaded = self.folder()?.load();
         if loaded.set.is_none() {
+            // What was saved from one `--policy` file must not stand in for another, or for the home's.
+            let file = |folder: &Folder| folder.alone.then(|| folder.path.join(&folder.main));
             let saved = last_good(&self.services.home)
+                .filter(|saved| file(saved) == file(&self.source))
                 .map(|folder| folder.load())
                 .filter(|saved| saved.set.is_some());
             self.apply(saved.context(loaded.problems.clone())?);

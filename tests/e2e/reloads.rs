@@ -213,3 +213,13 @@ fn a_run_whose_sandbox_is_removed_is_denied_everything_and_told_why() {
     assert_eq!(lab.denied("good.example.com", 80)["rule"], "sandbox.removed");
     lab.internet.assert_untouched();
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn the_last_good_policy_never_stands_in_for_another_file() {
+    let lab = lab(&["good.example.com"]);
+    lab.run("true").ok();
+    lab.openshell("stop").ok();
+    lab.write("strict.yaml", "network: {alow: []}\n");
+    lab.openshell("serve --policy strict.yaml").exits(2).says("alow");
+}
