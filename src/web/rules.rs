@@ -95,8 +95,10 @@ pub async fn add(State(app): Shared, Json(addition): Json<Addition>) -> impl Int
             any_protocol: addition.tcp,
             ..NewRule::parse(addition.action, addition.target.trim())?
         };
-        if let Some((method, path)) = given(addition.method).zip(given(addition.path)) {
-            rule = rule.for_request(&method, &path);
+        match (given(addition.method), given(addition.path)) {
+            (Some(method), Some(path)) => rule = rule.for_request(&method, &path),
+            (None, None) => {}
+            _ => anyhow::bail!("give both `method` and `path`, or neither"),
         }
         let changes = app.runtime.add_rule(
             given(addition.sandbox).as_deref(),

@@ -60,3 +60,15 @@ fn a_viewer_that_never_reads_holds_up_no_connection() {
     .ok();
     assert_eq!(crate::total(&lab.decisions("deny")), 15000);
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn half_a_request_does_not_allow_the_whole_host() {
+    let lab = lab(&[]);
+    let signed_in = lab.openshell("dashboard --json").json();
+    for half in [r#""method": "GET""#, r#""path": "/a""#] {
+        let body = format!(r#"{{"action": "allow", "target": "new.example.com", {half}, "apply": true}}"#);
+        assert_eq!(status(&lab, text(&signed_in, "token"), &["--json", &body]), "400");
+    }
+    lab.openshell("policy check new.example.com --method PUT --path /b").exits(1);
+}
