@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::{Action, HostPattern, RequestPath, Rule};
+use super::{Action, HostPattern, RequestPath, Rule, parse};
 use crate::{
     net::{PortSet, Target},
-    yaml::{edit::Item, quote},
+    yaml::{Reader, edit::Item, quote},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -48,6 +48,15 @@ impl NewRule {
     /// Limits it to one request, whose path is taken as it stands and not as a pattern.
     pub fn for_request(self, method: &str, path: &str) -> Self {
         Self { methods: vec![method.to_ascii_uppercase()], paths: RequestPath::new(path).patterns(), ..self }
+    }
+
+    /// Whether its text would be read as this very rule. Not every method or path that a program sends can be written.
+    pub fn reads_back(&self) -> bool {
+        let (text, mut reader) = (self.item().block(0), Reader::default());
+        let rule = reader
+            .parse(&text)
+            .and_then(|list| parse::rule::parse(&mut reader, list.items().first()?, self.action));
+        reader.problems.first_error().is_none() && rule.is_some_and(|rule| Self::from(&rule) == *self)
     }
 
     pub fn item(&self) -> Item {

@@ -66,22 +66,19 @@ pub fn from_events(policy: &Policy, events: &[Event]) -> Suggestions {
             continue;
         }
         let (host, request) = (probe.target.host, probe.method.zip(probe.path));
-        if request.as_ref().is_none_or(|(method, path)| {
-            path.starts_with('/') && method.bytes().all(|byte| byte.is_ascii_alphabetic())
-        }) {
-            let new = || Suggestion {
-                host: host.clone(),
-                ports: BTreeSet::new(),
-                request: request.clone(),
-                triggers: BTreeSet::new(),
-                count: 0,
-            };
-            let suggestion = found.entry((host.clone(), request.clone())).or_insert_with(new);
-            suggestion.ports.insert(probe.target.port);
-            suggestion.triggers.insert(event.trigger.clone());
-            suggestion.count += event.count;
-        }
+        let new = || Suggestion {
+            host: host.clone(),
+            ports: BTreeSet::new(),
+            request: request.clone(),
+            triggers: BTreeSet::new(),
+            count: 0,
+        };
+        let suggestion = found.entry((host.clone(), request.clone())).or_insert_with(new);
+        suggestion.ports.insert(probe.target.port);
+        suggestion.triggers.insert(event.trigger.clone());
+        suggestion.count += event.count;
     }
+    found.retain(|_, suggestion| suggestion.request.is_none() || suggestion.rule().reads_back());
     found.keys().for_each(|(host, _)| _ = only_looked_up.remove(&host.to_string()));
     Suggestions { rules: found.into_values().collect(), only_looked_up }
 }
@@ -128,5 +125,38 @@ impl Suggestion {
             Some((method, path)) => rule.for_request(method, path),
             None => rule,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::tests::policy;
+
+    #[test]
+    fn a_request_that_no_rule_can_name_does_not_spoil_the_others() {
+        let event = |(method, path): (&str, &str)| Event {
+            decision: Some(Outcome::Deny),
+            protocol: Some(Protocol::Https),
+            sandbox: "default".into(),
+            host: "a.example".into(),
+            port: 443,
+            method: method.into(),
+            path: path.into(),
+            rule: "network.default=deny".into(),
+            ..Event::default()
+        };
+        let requests = [
+            ("GET", "/a%3Fb"),
+            ("GET", "/c%23"),
+            ("GET", "/d%20"),
+            ("G3T", "/"),
+            ("OPTIONS", "*"),
+            ("GET", "/e%20f"),
+        ];
+        let suggestions = from_events(&policy("network: {}"), &requests.map(event));
+        let suggested = policy(&format!("network:\n  {}", suggestions.text().replace('\n', "\n  ")));
+        let paths: Vec<_> = suggested.network.rules.iter().flat_map(|rule| rule.path_patterns()).collect();
+        assert_eq!(paths, ["/e f"]);
     }
 }
