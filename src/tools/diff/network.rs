@@ -8,7 +8,7 @@ use std::{
 use super::{samples, sieve::Sieve};
 use crate::{
     net::{PortSet, Target},
-    policy::{Action, HostPattern, NewRule, Outcome, Policy, Probe, Rule, program_path},
+    policy::{HostPattern, NewRule, Outcome, Policy, Probe, Rule, program_path},
 };
 
 /// One of each of a rule's programs, methods and paths, as it writes them.
@@ -109,10 +109,10 @@ fn gains_at<'p>(
     for ((ports, action), own) in tried {
         let gain = |conditions: &Conditions| conditions.gain(target, &sieves);
         let mut found: Vec<_> = own.iter().filter_map(gain).collect();
-        // A deny or an ask may have held back rules that only some programs or requests match.
-        if found.len() < own.len() && action != Action::Allow {
-            let weaker = rivals.iter().filter(|rival| rival.rule.action > action);
-            let theirs = weaker.flat_map(|rival| Conditions::of(rival.rule)).collect();
+        // It may differ only for the programs or requests that a rule of another action names.
+        if found.len() < own.len() {
+            let others = rivals.iter().filter(|rival| rival.rule.action != action);
+            let theirs = others.flat_map(|rival| Conditions::of(rival.rule)).collect();
             found.extend(
                 Conditions::fill(&own, &theirs).union(&Conditions::fill(&theirs, &own)).filter_map(gain),
             );

@@ -31,6 +31,13 @@ fn a_deny_that_goes_frees_the_conditional_rules_under_it() {
 }
 
 #[test]
+fn an_allow_that_outranks_a_conditional_deny_is_a_gain() {
+    let rules =
+        |more| format!("allow: ['*.a.example'{more}], deny: [{{host: '*.a.example', methods: DELETE}}]");
+    assert_eq!(gained(&rules(""), &rules(", b.a.example")), ["b.a.example:443, DELETE"]);
+}
+
+#[test]
 fn each_alternative_of_a_pattern_is_tried() {
     let rule = |paths: &str| format!("allow: [{{host: a.example, paths: ['{paths}']}}]");
     for (old, new) in [("/{a,b}", "/{a,b,c}"), ("/v[12]", "/v[123]"), ("/x", "/*"), ("/a/*", "/a/**")] {
