@@ -22,6 +22,8 @@ use crate::os::paths::{Stamp, Trail};
 const QUIET: Duration = Duration::from_millis(20);
 /// A failure is believed only if it lasts, since editors remove a file before they write it.
 const SECOND_LOOK: Duration = Duration::from_millis(150);
+/// A load frees more than it keeps. That goes back to the kernel unless another save follows so soon.
+const BEFORE_TRIM: Duration = Duration::from_millis(300);
 /// Catches what inotify can't see or has no room for.
 const POLL: Duration = Duration::from_secs(2);
 
@@ -86,8 +88,10 @@ impl Watch {
                 Look::Stale => {}
                 // This is the one thread that wakes when all is quiet.
                 Look::Settled => {
-                    while !self.changed_within(POLL) && self.stamps() == stamps {
+                    let mut patience = BEFORE_TRIM;
+                    while !self.changed_within(patience) && self.stamps() == stamps {
                         crate::os::raw::trim_memory();
+                        patience = POLL;
                     }
                 }
             }
