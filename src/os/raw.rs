@@ -60,7 +60,7 @@ pub fn fork_into(
 }
 
 /// Ends a forked process without running the destructors of what it shares with its parent.
-pub fn exit_now(status: i32) -> ! {
+fn exit_now(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
 }

@@ -27,7 +27,9 @@ pub use folder::{Folder, Loaded, MAIN};
 pub use globs::Globs;
 pub use model::{Action, Expectation, Limits, Listed, Network, Policy, PolicySet, Probe, Rule};
 pub use new_rule::NewRule;
-pub use parse::{keys, program_path, sandbox_name};
+#[cfg(test)]
+pub(crate) use parse::keys;
+pub use parse::{program_path, sandbox_name};
 pub use pattern::{Breadth, HostPattern};
 pub use request_path::RequestPath;
 pub use verdict::{LOGGED_PATH, Verdict};

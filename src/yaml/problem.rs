@@ -55,7 +55,7 @@ impl Problem {
 
 impl Problems {
     /// More than this from one pass are not listed.
-    pub const LIMIT: usize = 200;
+    const LIMIT: usize = 200;
 
     pub fn push(&mut self, problem: Problem) {
         if self.0.iter().filter(|other| other.severity == problem.severity).count() < Self::LIMIT {
