@@ -70,6 +70,11 @@ impl Identifier {
         fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == PROC_PID_INIT_INO)
     }
 
+    /// Whether the text of a `/proc/PID/cgroup` puts the process in `cgroup` or beneath it.
+    pub fn is_member(text: &str, cgroup: &str) -> bool {
+        crate::os::cgroup::name_in(text, None).is_some_and(|name| name.starts_with(cgroup))
+    }
+
     /// `comm` stands in when the process has gone.
     pub fn label(&self, pid: u32, comm: [u8; 16]) -> Arc<Process> {
         let now = Instant::now();

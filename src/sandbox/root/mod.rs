@@ -24,10 +24,13 @@ use nix::sys::signal::SigSet;
 use rustix::fs::{Mode, OFlags};
 
 use super::protocol::Job;
-use crate::os::{
-    self,
-    channel::Channel,
-    privilege::{Account, is_root},
+use crate::{
+    capture::Identifier,
+    os::{
+        self,
+        channel::Channel,
+        privilege::{Account, is_root},
+    },
 };
 
 /// Whoever started the keeper, as the kernel knows them.
@@ -103,8 +106,7 @@ impl Informer {
                 rustix::fs::openat(self.proc.as_fd(), pid.to_string(), OFlags::PATH, Mode::empty()).ok()?;
             let cgroups =
                 File::from(rustix::fs::openat(&process, "cgroup", OFlags::RDONLY, Mode::empty()).ok()?);
-            let cgroups = std::io::read_to_string(cgroups).ok()?;
-            os::cgroup::name_in(&cgroups, None).filter(|name| name.starts_with(&self.cgroup))?;
+            Identifier::is_member(&std::io::read_to_string(cgroups).ok()?, &self.cgroup).then_some(())?;
             rustix::fs::readlinkat(&process, "exe", Vec::new()).ok()?.into_string().ok()
         };
         let _ = self.channel.send(&(pid, exe()), &[]);
