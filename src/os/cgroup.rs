@@ -21,16 +21,13 @@ impl Place {
         let places = fs::read_to_string(format!("/proc/{pid}/cgroup"))
             .with_context(|| format!("reading the cgroup of process {pid}"))?;
         let name = name_in(&places, controller);
-        let mounts = fs::read_to_string("/proc/self/mountinfo")?;
-        let place = mounts.lines().rev().find_map(|line| {
-            let (mount, kind) = line.split_once(" - ")?;
-            let (mount, kind): (Vec<_>, Vec<_>) = (mount.split(' ').collect(), kind.split(' ').collect());
+        let mounts = fs::read("/proc/self/mountinfo")?;
+        let place = super::mounts::parse(&mounts).rev().find_map(|mount| {
             let fits = match controller {
-                Some(controller) => kind[0] == "cgroup" && lists(kind.last()?, controller),
-                None => kind[0] == "cgroup2",
+                Some(controller) => mount.kind == "cgroup" && lists(mount.settings, controller),
+                None => mount.kind == "cgroup2",
             };
-            let folder =
-                super::paths::rebase(name.filter(|_| fits)?, mount.get(3)?.as_ref(), mount.get(4)?.as_ref())?;
+            let folder = super::paths::rebase(name.filter(|_| fits)?, &mount.root, &mount.point)?;
             folder.exists().then_some(Self { name: name?.into(), folder })
         });
         place.with_context(|| {

@@ -95,6 +95,7 @@ fn refusals(lab: &Lab, engine: &Engine, hooked: &str) {
         ("--cap-drop NET_RAW --pid container:plain", "shares its PID namespace"),
         ("--cap-drop NET_RAW -v /run/engine/docker.sock:/s", "docker.sock mounted"),
         ("--cap-drop NET_RAW -v /run/engine:/mnt", "docker.sock mounted"),
+        (r"--cap-drop NET_RAW -v /run/engine:/mnt/a\b", "docker.sock mounted"),
         (&home, "the OpenShell home"),
     ];
     for (index, (options, reason)) in cases.into_iter().enumerate() {

@@ -267,3 +267,12 @@ fn a_flag_before_run_does_not_change_the_status_of_its_failures() {
         install.openshell(&format!("{flags} status --no-such-flag")).exits(2);
     }
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_mount_whose_name_is_not_utf_8_stops_no_run() {
+    let lab = lab(&[]);
+    let mount = r#"at=$(printf '../caf\351'); mkdir "$at" && mount -t tmpfs none "$at""#;
+    lab.command("sh -c").arg(mount).ok();
+    assert_eq!(lab.run("echo started").ok(), "started");
+}

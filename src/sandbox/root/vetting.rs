@@ -8,7 +8,10 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::os::cgroup::{self, Place};
+use crate::os::{
+    cgroup::{self, Place},
+    mounts::{self, Mount},
+};
 
 /// By bit. Packet sockets, which NET_RAW opens, pass no cgroup hook; the others can undo the hooks or leave.
 const DANGEROUS: [(u32, &str); 8] = [
@@ -88,18 +91,15 @@ pub fn check_processes(place: &Place, home: &Path) -> Result<()> {
         .and_then(|parent| fs::metadata(parent.folder.join("cgroup.procs")).ok())
         .map(|file| file.uid());
     for pid in cgroup::members(&place.folder)? {
-        let read = |name: &str| {
-            fs::read(format!("/proc/{pid}/{name}"))
-                .ok()
-                .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-        };
-        let Some((status, mounts)) = read("status").zip(read("mountinfo")) else { continue };
+        let read = |name: &str| fs::read(format!("/proc/{pid}/{name}")).ok();
+        let Some((status, table)) = read("status").zip(read("mountinfo")) else { continue };
+        let status = String::from_utf8_lossy(&status);
         let field =
             |name: &str| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
         let mask = |name| field(name).and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(u64::MAX);
         // With the host's own root it has every socket in sight, and file permissions decide.
-        let view = format!("/proc/{pid}/root");
-        let has_own_root = identity(view.as_ref()) != identity("/".as_ref());
+        let view = Path::new("/proc").join(pid.to_string()).join("root");
+        let has_own_root = identity(&view) != identity("/".as_ref());
         if has_own_root {
             check_sight(pid)?;
         }
@@ -107,21 +107,17 @@ pub fn check_processes(place: &Place, home: &Path) -> Result<()> {
         let is_bare = field("NoNewPrivs:") == Some("1") && sees_host_processes(pid);
         let held = mask("CapPrm:") | if is_bare { 0 } else { mask("CapBnd:") };
         check_capabilities(|bit, _| held & 1 << bit != 0, sees_host_processes(pid))?;
-        for line in mounts.lines() {
-            let fields: Vec<_> = line.split(' ').collect();
-            let [_, _, _, root, point, options, ..] = fields[..] else { continue };
+        for Mount { root, point, writable, kind, .. } in mounts::parse(&table) {
             if has_own_root {
-                let point = point.replace("\\040", " ");
-                check_mount(root.as_ref(), format!("{view}{point}").as_ref(), home)?;
+                check_mount(&root, &view.join(point.strip_prefix("/").unwrap_or(&point)), home)?;
             }
-            let reaches_out = line.contains(" - cgroup2 ")
-                && options.starts_with("rw")
-                && !Path::new(root).starts_with(&place.name);
+            let reaches_out = kind == "cgroup2" && writable && !root.starts_with(&place.name);
             let may_write =
                 field("Uid:").and_then(|uid| uid.parse().ok()) == parent_owner || held & 1 << 1 != 0;
             ensure!(
                 !(reaches_out && may_write),
-                "it can write the cgroup tree at {point}, and so leave its cgroup"
+                "it can write the cgroup tree at {}, and so leave its cgroup",
+                point.display()
             );
         }
     }
