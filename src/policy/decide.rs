@@ -69,6 +69,8 @@ pub enum Reason {
 impl Network {
     pub fn decide(&self, query: &Query) -> Decision {
         let mut rules = self.rules_for(query.host);
+        // Whichever rule a request matches, it was read for the sake of them all.
+        let read = query.request.is_some() && rules.iter().any(|rule| rule.reads_requests_to(query.port));
         rules.retain(|rule| applies(rule, query));
 
         // Until there is a request, a rule with methods or paths may or may not match.
@@ -76,7 +78,7 @@ impl Network {
         rules.sort_by_key(|rule| (precedence(rule), !certain(rule)));
         let filtered = rules.first().is_some_and(|rule| !certain(rule));
         let keyed = self.keyed.iter().any(|(host, port)| *port == query.port && host.matches(query.host));
-        let inspect = filtered || keyed || rules.iter().any(|rule| rule.inspect);
+        let inspect = read || filtered || keyed || rules.iter().any(|rule| rule.inspect);
         let Some(winner) = rules.iter().find(|rule| certain(rule) || rule.action != Action::Deny) else {
             return Decision { inspect, filtered, ..self.fall_back(query) };
         };
@@ -211,6 +213,12 @@ fn applies(rule: &Rule, query: &Query) -> bool {
             && rule.paths.as_ref().is_none_or(|globs| path.matches(globs, in_doubt))
     };
     rule.ports.contains(query.port) && program() && query.request.is_none_or(request)
+}
+
+impl Rule {
+    pub(super) fn reads_requests_to(&self, port: u16) -> bool {
+        self.ports.contains(port) && (self.inspect || self.filters_requests())
+    }
 }
 
 impl Decision {

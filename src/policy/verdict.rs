@@ -44,13 +44,13 @@ impl Policy {
             } else {
                 self.hint(Some(&probe.target), request, &decision.reason)
             },
-            inspected: decision.inspect || (request.is_some() && self.reads_requests(&probe.target)),
+            inspected: decision.inspect,
         }
     }
 
     /// Whether a rule has the requests to a target read.
     pub fn reads_requests(&self, target: &Target) -> bool {
-        self.network.inspects && self.rules_on(target).any(|rule| rule.inspect || rule.filters_requests())
+        self.rules_on(target).any(|rule| rule.reads_requests_to(target.port))
     }
 
     /// The command that would allow a target, or else the reason why none would. Where rules have methods or
