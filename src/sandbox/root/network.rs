@@ -23,6 +23,9 @@ const LOOPBACK: u32 = 1;
 /// Above any of the tunnel devices that a new namespace may be born with.
 const ETH0: u32 = 64;
 const VETH_INFO_PEER: u16 = 1;
+const IFLA_GSO_IPV4_MAX_SIZE: u16 = 63;
+/// The most that TCP hands loopback at once. Four times the usual makes uploads a fifth cheaper.
+const SEGMENT: u32 = 256 << 10;
 
 /// Configures the current namespace, and returns its addresses.
 pub fn configure() -> Result<Vec<IpAddr>> {
@@ -32,7 +35,11 @@ pub fn configure() -> Result<Vec<IpAddr>> {
     }
     let socket = net::socket(AddressFamily::NETLINK, SocketType::RAW, None)?;
     let up = (libc::IFF_UP | libc::IFF_NOARP) as u32;
-    request(&socket, libc::RTM_SETLINK, &link(LOOPBACK, libc::IFF_UP as u32)).context("raising loopback")?;
+    // Linux before 6.3 skips the second, which it does not know.
+    let segments =
+        [libc::IFLA_GSO_MAX_SIZE, IFLA_GSO_IPV4_MAX_SIZE].map(|kind| attribute(kind, &SEGMENT.to_ne_bytes()));
+    let loopback = [link(LOOPBACK, libc::IFF_UP as u32), segments.concat()].concat();
+    request(&socket, libc::RTM_SETLINK, &loopback).context("raising loopback")?;
     let one_queue = [
         attribute(libc::IFLA_NUM_TX_QUEUES, &1u32.to_ne_bytes()),
         attribute(libc::IFLA_NUM_RX_QUEUES, &1u32.to_ne_bytes()),
