@@ -4,8 +4,9 @@
 pub const PORT: u16 = 443;
 /// The length of a reply, and of each half of a round trip.
 pub const MESSAGE: usize = 200;
-/// The length of a bulk read or write.
-pub const BLOCK: usize = 256 << 10;
+/// The length of a bulk read or write. It is odd, so that the kernel's copies meet every alignment, as they do
+/// with TLS records. At a fixed one, AMD's `rep movsb` can be three times slower for one path than another.
+pub const BLOCK: usize = (256 << 10) + 61;
 /// Hellos are padded to this length, as OpenSSL's are.
 pub const HELLO: usize = 517;
 /// The first byte of the hello's random field, which holds the [`Service`].
