@@ -54,3 +54,13 @@ pub fn own_addresses() -> std::io::Result<Vec<std::net::IpAddr>> {
     });
     Ok(addresses.collect())
 }
+
+/// A thread that runs whatever is spawned on the returned handle.
+pub fn spawn_thread(name: &str) -> std::io::Result<tokio::runtime::Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name(name.into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}

@@ -2,16 +2,19 @@
 
 use std::{
     io,
-    net::{self, SocketAddr},
-    os::fd::AsFd,
+    net::{self, SocketAddr, TcpListener, TcpStream},
+    os::fd::{AsFd, OwnedFd},
     sync::Arc,
     time::Duration,
 };
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    net::{SocketFlags, acceptfrom_with, sockopt},
+};
 use tokio::{
-    net::{TcpListener, TcpStream, UdpSocket},
-    runtime::Handle,
+    io::{Interest, unix::AsyncFd},
+    net::UdpSocket,
     task::JoinSet,
 };
 
@@ -27,11 +30,13 @@ use crate::{
     policy::{Builtin, Outcome, Reason},
 };
 
-/// A run's listeners, and the thread that serves them.
+/// A run's listeners.
 pub struct Inlets {
-    pub worker: Handle,
-    sockets: Vec<(Arc<TcpListener>, Arc<UdpSocket>)>,
+    sockets: Vec<(Listener, Arc<UdpSocket>)>,
 }
+
+/// Not tokio's own, which would tie each connection to the thread that accepts it.
+type Listener = Arc<AsyncFd<OwnedFd>>;
 
 impl Inlets {
     pub fn serve(&self, session: &Arc<Session>) -> JoinSet<()> {
@@ -54,11 +59,11 @@ impl Inlets {
 /// Serves a run on the current runtime, until the returned tasks are dropped.
 pub fn serve_capture(
     session: &Arc<Session>,
-    listeners: Vec<(net::TcpListener, net::UdpSocket)>,
+    listeners: Vec<(TcpListener, net::UdpSocket)>,
 ) -> io::Result<JoinSet<()>> {
-    let adopt = |(tcp, udp)| Ok((Arc::new(TcpListener::from_std(tcp)?), Arc::new(UdpSocket::from_std(udp)?)));
+    let adopt = |(tcp, udp)| Ok((watch(tcp)?, Arc::new(UdpSocket::from_std(udp)?)));
     let sockets = listeners.into_iter().map(adopt).collect::<io::Result<_>>()?;
-    let inlets = session.inlets.get_or_init(|| Arc::new(Inlets { worker: Handle::current(), sockets }));
+    let inlets = session.inlets.get_or_init(|| Inlets { sockets });
     let mut tasks = inlets.serve(session);
     tasks.spawn(lookups::watch_unfollowed(session.clone()));
     let ring =
@@ -76,24 +81,35 @@ pub fn serve_capture(
 }
 
 /// Serves an ordinary HTTP proxy port.
-pub async fn serve_explicit(session: Arc<Session>, listener: TcpListener, token: Option<Arc<str>>) {
-    accept_forever(session, Arc::new(listener), move |session, stream, peer| {
+pub fn serve_explicit(
+    session: Arc<Session>,
+    listener: TcpListener,
+    token: Option<Arc<str>>,
+) -> io::Result<impl Future<Output = ()> + use<>> {
+    Ok(accept_forever(session, watch(listener)?, move |session, stream, peer| {
         let _ = stream.set_nodelay(true);
         let process =
             Arc::new(Process { trigger: format!("proxy client {}", peer.ip()), ..Process::default() });
         let token = token.clone();
         start(session, stream, process, peer, |client| http::serve_explicit(client, token));
-    })
-    .await;
+    }))
+}
+
+fn watch(listener: TcpListener) -> io::Result<Listener> {
+    raw::watch_input(listener.into()).map(Arc::new)
 }
 
 async fn accept_forever(
     session: Arc<Session>,
-    listener: Arc<TcpListener>,
+    listener: Listener,
     each: impl Fn(&Arc<Session>, TcpStream, SocketAddr),
 ) {
+    let accept = |listener: &OwnedFd| {
+        let (stream, peer) = acceptfrom_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?;
+        Ok((stream.into(), peer.ok_or(io::ErrorKind::NotConnected)?.try_into()?))
+    };
     loop {
-        match listener.accept().await {
+        match listener.async_io(Interest::READABLE, accept).await {
             Ok((stream, peer)) => each(&session, stream, peer),
             Err(error) => {
                 session.services.note_fault("connections", format!("can't accept a connection: {error}"));
@@ -110,7 +126,7 @@ fn captured(session: &Arc<Session>, stream: TcpStream, peer: SocketAddr) {
     // the lookup, the entry was its own and not a successor's.
     let reset = stream.peer_addr().is_err();
     let Some(origin) = origin else {
-        let _ = stream.set_zero_linger();
+        reset_on_close(&stream);
         return session.report_lost(1, "had connections whose entries were pushed out of the kernel's map");
     };
     let (process, destination) = (session.identifier.label(origin.pid, origin.comm), origin.destination);
@@ -138,7 +154,7 @@ fn start<F: Future<Output = io::Result<()>> + Send>(
     serve: impl FnOnce(Wire) -> F + Send + 'static,
 ) {
     let Some(connection) = Connection::open(session, process.clone()) else {
-        let _ = stream.set_zero_linger();
+        reset_on_close(&stream);
         let host =
             session.book.lock().names(address.ip()).first().cloned().map_or(address.ip().into(), Host::Name);
         session.deny(
@@ -148,13 +164,18 @@ fn start<F: Future<Output = io::Result<()>> + Send>(
         );
         return;
     };
-    tokio::spawn(async move {
+    session.crew.thread(connection.seat).spawn(async move {
+        let Ok(stream) = tokio::net::TcpStream::from_std(stream) else { return };
         tokio::select! {
-            biased;
-            () = connection.closing.notified() => {}
-            _ = serve(Wire::new(stream, connection.clone())) => {}
+                   biased;
+                   () = connection.closing.notified() => {}
+                   _ = serve(Wire::new(stream, connection.clone())) => {}
         }
     });
+}
+
+fn reset_on_close(stream: &TcpStream) {
+    let _ = sockopt::set_socket_linger(stream, Some(Duration::ZERO));
 }
 
 impl Session {

@@ -25,6 +25,8 @@ use crate::{
 pub struct Connection {
     pub id: usize,
     pub session: Arc<Session>,
+    /// Which of the run's threads serves it.
+    pub seat: usize,
     pub process: Arc<Process>,
     chain: OnceLock<Option<Vec<PathBuf>>>,
     pub traffic: Arc<Traffic>,
@@ -61,6 +63,7 @@ impl Connection {
         let connection = Arc::new(Self {
             id: session.services.enter(&session.info.sandbox)?,
             session: session.clone(),
+            seat: session.crew.join(),
             process,
             chain: OnceLock::new(),
             traffic: Arc::default(),
@@ -108,6 +111,7 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.traffic.lasted_micros.store(self.started.elapsed().as_micros().max(1) as u64, Relaxed);
         self.session.connections.lock().remove(&self.id);
+        self.session.crew.leave(self.seat);
         self.session.services.leave(&self.session.info.sandbox);
     }
 }

@@ -17,11 +17,15 @@ const STEP: Duration = Duration::from_millis(1);
 impl Session {
     /// Blocks until what the run sent has been judged and passed on. Does nothing while its cgroup exists.
     pub(super) fn see_out(self: &Arc<Self>) {
-        let Some(inlets) = self.inlets.get().filter(|_| !self.info.cgroup_folder.exists()) else { return };
-        let (session, ours, (done, wait)) = (self.clone(), inlets.clone(), mpsc::channel::<()>());
-        // On the run's own thread, no connection is ever between the listener and the register.
-        inlets.worker.spawn(async move {
-            session.drain(&ours).await;
+        if self.info.cgroup_folder.exists() {
+            return;
+        }
+        let (session, (done, wait)) = (self.clone(), mpsc::channel::<()>());
+        // On the thread that listens, no connection is ever between the listener and the register.
+        self.crew.listener().spawn(async move {
+            if let Some(inlets) = session.inlets.get() {
+                session.drain(inlets).await;
+            }
             drop(done);
         });
         let _ = wait.recv_timeout(LONGEST + STALLED);

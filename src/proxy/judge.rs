@@ -32,9 +32,7 @@ impl Connection {
         if policy.file.is_empty() {
             return denied(Builtin::GONE);
         }
-        let mut decision = policy.network.decide(&self.query(policy, intent));
-        // Whichever rule a request matches, it was read for the sake of them all.
-        decision.inspect |= intent.request.is_some() && policy.reads_requests(&intent.target);
+        let decision = policy.network.decide(&self.query(policy, intent));
         let fits_port = match (intent.target.port, intent.protocol) {
             (_, Protocol::Connect) | (443, Protocol::Tls | Protocol::Https) | (80, Protocol::Http) => true,
             (80 | 443, _) => decision.any_protocol,

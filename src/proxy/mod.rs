@@ -4,6 +4,7 @@
 mod accept;
 mod ask;
 pub mod connection;
+mod crew;
 pub mod destination;
 mod dial;
 mod ending;

@@ -12,7 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::via::Via;
+use super::{crew::Threads, via::Via};
 use crate::{
     approvals::Approvals,
     audit::Audit,
@@ -28,6 +28,7 @@ pub struct Services {
     pub upstream: Upstream,
     pub approvals: Approvals,
     pub keys: Keys,
+    pub(super) threads: Threads,
     pub(super) via: Option<Via>,
     authorities: Mutex<HashMap<Arc<str>, Arc<Authority>>>,
     /// The dashboard's and the explicit proxy's.
@@ -48,6 +49,7 @@ impl Services {
         let spare = (file_limit / 16).clamp(48, 4096);
         Ok(Self {
             keys: Keys::new(home.clone()),
+            threads: Threads::start()?,
             home,
             settings,
             audit,

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, Semaphore, watch};
 
 use super::{
-    OpenConnection, Services, accept::Inlets, connection::Connection, report::Tally, unfollowed::Unfollowed,
+    OpenConnection, Services, accept::Inlets, connection::Connection, crew::Crew, report::Tally,
+    unfollowed::Unfollowed,
 };
 use crate::{
     capture::{Drops, Identifier, Maps},
@@ -56,10 +57,11 @@ pub struct Session {
     pub info: RunInfo,
     pub services: Arc<Services>,
     pub identifier: Identifier,
+    pub crew: Crew,
     pub(super) policy: watch::Sender<Arc<Policy>>,
     pub(super) maps: Option<Maps>,
     pub(super) drops: Mutex<Option<Drops>>,
-    pub(super) inlets: OnceLock<Arc<Inlets>>,
+    pub(super) inlets: OnceLock<Inlets>,
     pub(super) book: Mutex<Book>,
     pub(super) unfollowed: Mutex<Unfollowed>,
     pub(super) lookup_refused: Notify,
@@ -81,6 +83,7 @@ impl Session {
         let (maps, drops) = kernel.unzip();
         Self {
             book: Mutex::new(Book::open(services.settings.stand_ins, journal)),
+            crew: services.threads.crew(),
             info,
             services,
             identifier,

@@ -8,7 +8,6 @@ mod watch;
 
 use std::{
     collections::BTreeMap,
-    num::NonZero,
     sync::{Arc, OnceLock},
 };
 
@@ -16,7 +15,6 @@ use anyhow::Result;
 use parking_lot::Mutex;
 pub use reload::{InForce, Reloaded, last_good};
 pub use status::{Health, RunStatus, SandboxStatus, Status};
-use tokio::runtime::{Builder, Handle};
 
 use crate::{policy::Folder, providers::Registry, proxy::Services};
 
@@ -28,8 +26,6 @@ pub struct Runtime {
     /// Held through a reload or a registration, so that no run misses a policy.
     changing: Mutex<()>,
     runs: Mutex<BTreeMap<String, runs::Run>>,
-    /// A run stays on one thread, so its connections need no hand-over, and a flood has a bounded reach.
-    workers: Vec<Handle>,
     /// The explicit proxy's listener and token, if it has been opened.
     proxy: OnceLock<(std::net::TcpListener, Option<String>)>,
     /// The dashboard's URL and the explicit proxy's address, once they are bound.
@@ -38,15 +34,12 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn start(services: Arc<Services>, source: Folder) -> Result<Arc<Self>> {
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let workers = (0..cores.clamp(2, 8)).map(|_| spawn_thread("proxy")).collect::<Result<_>>()?;
         let runtime = Arc::new(Self {
             services,
             source,
             in_force: Mutex::default(),
             changing: Mutex::default(),
             runs: Mutex::default(),
-            workers,
             proxy: OnceLock::new(),
             endpoints: OnceLock::new(),
         });
@@ -63,14 +56,4 @@ impl Runtime {
     pub fn folder(&self) -> Result<Folder> {
         Registry::inform(&self.services.home, self.source.clone())
     }
-}
-
-/// A thread that runs whatever is spawned on the returned handle.
-pub fn spawn_thread(name: &str) -> Result<Handle> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
-    let handle = runtime.handle().clone();
-    std::thread::Builder::new()
-        .name(name.into())
-        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-    Ok(handle)
 }

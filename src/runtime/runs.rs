@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 
@@ -18,7 +18,7 @@ const PROXY: &str = "proxy";
 
 pub(super) struct Run {
     pub session: Arc<Session>,
-    worker: usize,
+
     _tasks: JoinSet<()>,
 }
 
@@ -76,9 +76,9 @@ impl Runtime {
             let mut tasks = JoinSet::new();
             tasks.spawn(proxy::serve_explicit(
                 session.clone(),
-                tokio::net::TcpListener::from_std(listener.try_clone()?)?,
+                listener.try_clone()?,
                 token.as_deref().map(Into::into),
-            ));
+            )?);
             Ok(tasks)
         })?;
         if let Some(old) = old {
@@ -109,11 +109,9 @@ impl Runtime {
         start: impl FnOnce(&Arc<Session>) -> Result<JoinSet<()>>,
     ) -> Result<()> {
         let mut runs = self.runs.lock();
-        let load = |worker: &usize| runs.values().filter(|run| run.worker == *worker).count();
-        let worker = (0..self.workers.len()).min_by_key(load).context("there are no workers")?;
-        let _inside = self.workers[worker].enter();
+        let _inside = session.crew.listener().enter();
         let _tasks = start(&session)?;
-        runs.insert(session.info.id.clone(), Run { session, worker, _tasks });
+        runs.insert(session.info.id.clone(), Run { session, _tasks });
         Ok(())
     }
 }

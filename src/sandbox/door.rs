@@ -15,9 +15,9 @@ use super::{Exit, Keeper, Publish, command::Command, environment::Variables, vie
 use crate::{
     config::Home,
     control::{Client, Request},
-    os::channel::Channel,
+    os::{channel::Channel, spawn_thread},
     proxy::RunKind,
-    runtime::{Status, spawn_thread},
+    runtime::Status,
 };
 
 #[derive(Serialize, Deserialize)]
