@@ -11,11 +11,16 @@ use crate::{
 };
 
 impl Connection {
-    /// Holds the connection until a person, the clock or a reload settles it.
-    pub async fn ask(&self, intent: &Intent) -> (Arc<Policy>, Decision) {
+    /// Holds the connection until a person, the clock or a reload settles it. The question is about one request
+    /// where those are `inspected`, and else about the destination.
+    pub async fn ask(&self, intent: &Intent, inspected: bool) -> (Arc<Policy>, Decision) {
         let session = &self.session;
         let mut reloads = session.policy.subscribe();
-        let request = intent.request.as_ref().map(|(method, path)| (method.clone(), path.sent.clone()));
+        let request = intent
+            .request
+            .as_ref()
+            .filter(|_| inspected)
+            .map(|(method, path)| (method.clone(), path.sent.clone()));
         let mut answer = match session.answers.lock().get(&(intent.target.clone(), request.clone())) {
             Some(allowed) => Some(if *allowed { Ok(()) } else { Err(Builtin::DECLINED) }),
             None => (self.approved.lock().as_ref() == Some(&intent.target)).then_some(Ok(())),

@@ -54,7 +54,7 @@ impl Connection {
         // Where requests are inspected, the connection is only a wrapper: each request is judged in its turn.
         let wrapper = decision.inspect && intent.request.is_none();
         if decision.outcome == Outcome::Ask && !wrapper {
-            (policy, decision) = Box::pin(self.ask(&intent)).await;
+            (policy, decision) = Box::pin(self.ask(&intent, decision.inspect)).await;
         }
         if decision.outcome == Outcome::Deny {
             return Err(self.refuse(&intent, decision.reason));

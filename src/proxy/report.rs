@@ -43,6 +43,7 @@ pub struct Summary {
     pub denials: Vec<Denial>,
     /// Those to destinations beyond the list.
     pub others: u64,
+    /// Connections, not lookups.
     pub audited: u64,
 }
 
@@ -70,6 +71,14 @@ impl<'a> Subject<'a> {
         let request = intent.request.as_ref().map(|(method, path)| (method.as_str(), path.sent.as_str()));
         Self { request, ..Self::new(Ok(&intent.target.host), intent.target.port, intent.protocol) }
     }
+
+    /// A path can hold a secret, so it is logged only where the owner asked for requests to be judged.
+    fn for_log(self, decision: &Decision) -> Self {
+        Self {
+            request: self.request.filter(|_| decision.inspect || self.protocol == Protocol::Https),
+            ..self
+        }
+    }
 }
 
 impl Session {
@@ -83,9 +92,8 @@ impl Session {
         Refusal { target, request, reason, policy, sandbox: self.info.sandbox.clone() }
     }
 
-    pub(super) fn record(&self, process: &Process, mut subject: Subject, decision: &Decision) {
-        // A path can hold a secret, so it is logged only where the owner asked for requests to be judged.
-        subject.request = subject.request.filter(|_| decision.inspect || subject.protocol == Protocol::Https);
+    pub(super) fn record(&self, process: &Process, subject: Subject, decision: &Decision) {
+        let subject = subject.for_log(decision);
         let event = || self.event(process, &subject, decision);
         if decision.outcome == Outcome::Deny {
             let mut tally = self.tally.lock();
@@ -101,7 +109,7 @@ impl Session {
             } else {
                 tally.others += 1;
             }
-        } else if decision.outcome == Outcome::Audit {
+        } else if decision.outcome == Outcome::Audit && subject.protocol != Protocol::Dns {
             self.tally.lock().audited += 1;
         }
         let who = (&self.info.id, process.pid, &process.trigger);
@@ -119,7 +127,7 @@ impl Session {
     ) {
         let event = || Event {
             hint: format!("openshell approvals allow {}", question.id),
-            ..self.event(process, &Subject::of(intent), decision)
+            ..self.event(process, &Subject::of(intent).for_log(decision), decision)
         };
         self.services.audit.decision(question.id, event);
         super::webhook::tell(&self.services, question);

@@ -59,6 +59,19 @@ fn an_answer_lasts_once_for_the_run_or_always() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn plain_http_is_asked_about_by_its_host_and_its_paths_stay_out_of_the_log() {
+    let lab = lab(&[]);
+    lab.network("ask: [\"q.example.com:80\"]");
+    let twice = lab.sh("for n in 1 2; do curl -sS http://q.example.com/reset/s3cret$n; done").spawn();
+    assert!(!question(&lab, 1).to_string().contains("s3cret"));
+    answer(&lab, "allow --run");
+    twice.wait().ok();
+    let log = lab.openshell("logs policy --json").ok();
+    assert!(log.contains("\"ask\"") && !log.contains("s3cret"), "{log}");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn a_client_that_waits_for_the_server_is_held_too() {
     let lab = lab(&[]);
     lab.network("ask: [\"mail.example.com:587\"]");
