@@ -55,8 +55,11 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
     let Finished { exit, summary } = sandbox::run(home, &folder, options, keeper)?;
     let _ = std::io::Write::write_all(&mut std::io::stderr(), describe(&summary).as_bytes());
     drop(throwaway);
-    if arguments.fail_on_deny && exit == Exit::Status(0) && !summary.denials.is_empty() {
-        eprintln!("openshell: failing because of --fail-on-deny");
+    let denied = !summary.denials.is_empty() || summary.others > 0;
+    if arguments.fail_on_deny && exit == Exit::Status(0) && (denied || summary.partial) {
+        let doubt =
+            if denied { "" } else { ": the gateway went down during the run, so a denial may be missing" };
+        eprintln!("openshell: failing because of --fail-on-deny{doubt}");
         return Ok(1);
     }
     exit.imitate()

@@ -45,6 +45,9 @@ pub struct Summary {
     pub others: u64,
     /// Connections, not lookups.
     pub audited: u64,
+    /// One gateway did not see the run from start to end. Only the run can know.
+    #[serde(skip)]
+    pub partial: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -146,7 +149,7 @@ impl Session {
         let tally = self.tally.lock();
         let mut denials: Vec<_> = tally.denials.values().cloned().collect();
         denials.sort_by(|a, b| (b.count, &a.destination).cmp(&(a.count, &b.destination)));
-        Summary { denials, others: tally.others, audited: tally.audited }
+        Summary { denials, others: tally.others, audited: tally.audited, partial: false }
     }
 
     fn event(&self, process: &Process, subject: &Subject, decision: &Decision) -> Event {

@@ -30,6 +30,11 @@ impl Runtime {
         if fingerprint.is_some_and(|theirs| theirs != self.in_force().fingerprint) {
             let reloaded = self.apply(self.folder()?.load());
             ensure!(reloaded.ok, reloaded.problems);
+            ensure!(
+                !self.source.alone || fingerprint == Some(self.in_force().fingerprint),
+                "the gateway serves only {}, which is not what this run read; `openshell stop` ends it",
+                self.source.path.join(&self.source.main).display()
+            );
         }
         let policy = match self.in_force().set.get(Some(&info.sandbox)) {
             Ok(policy) => policy.clone(),

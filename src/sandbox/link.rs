@@ -1,7 +1,10 @@
 //! Keeps a run registered with the gateway, and starts another gateway if that one dies.
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -26,6 +29,8 @@ pub struct Link {
     handoff: Handoff,
     /// Locked through each attempt to register, so that none comes after the end.
     finished: Mutex<bool>,
+    /// A gateway has gone, and its count of denials with it.
+    interrupted: AtomicBool,
 }
 
 impl Link {
@@ -45,6 +50,7 @@ impl Link {
             info,
             handoff,
             finished: Mutex::new(false),
+            interrupted: AtomicBool::new(false),
         });
         let mut client = Some(link.register(Client::ensure(home, arguments)?, Some(fingerprint))?);
         let kept = link.clone();
@@ -67,7 +73,8 @@ impl Link {
         let summary = Client::connect(&self.home)
             .and_then(|client| client.ask(&Request::Finish { run: self.info.id.clone(), how }));
         self.home.remove_run_files(&self.info.id);
-        summary.unwrap_or_default()
+        let partial = summary.is_err() || self.interrupted.load(Relaxed);
+        Summary { partial, ..summary.unwrap_or_default() }
     }
 
     fn register(&self, client: Client, fingerprint: Option<u64>) -> Result<Client> {
@@ -80,6 +87,7 @@ impl Link {
 
     /// Registers with the next gateway, starting one itself from the time `start` on.
     fn resume(&self, start: Option<Instant>) -> Option<Client> {
+        self.interrupted.store(true, Relaxed);
         let mut pause = Duration::from_millis(10);
         loop {
             let finished = self.finished.lock();

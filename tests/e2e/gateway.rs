@@ -70,6 +70,29 @@ fn a_run_carries_on_after_its_gateway_is_killed() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn a_gateway_that_is_killed_does_not_turn_a_denial_into_a_pass() {
+    let lab = lab(&[]);
+    let mut job =
+        lab.sh("curl -s https://bad.example.com/; echo tried; read line").flags("--fail-on-deny").spawn();
+    job.expect("tried");
+    lab::kill(lab.gateway_pid(), Signal::SIGKILL);
+    job.send("");
+    job.wait().exits(1).says("the gateway went down");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_gateway_that_serves_one_file_takes_no_run_of_the_homes_policy() {
+    let lab = lab(&[]);
+    lab.write("wide.yaml", lab::Install::policy_text("lab", "allow: [wide.example.com]"));
+    let _gateway = lab.openshell("serve --policy wide.yaml").spawn();
+    eventually("it is up", || lab.openshell("status").output().code() == 0);
+    lab.run("curl -sS https://wide.example.com/").exits(125).says("wide.yaml");
+    lab.internet.assert_never_saw("wide.example.com");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn nothing_leaves_while_the_gateway_is_down() {
     let lab = lab(&["good.example.com"]);
     let mut agent = lab.agent();
