@@ -9,7 +9,7 @@ use super::{Context, args::RuleArguments, policy::edited, table};
 use crate::{
     audit::{Event, Reader},
     control::{Client, Request},
-    os::text::counted,
+    os::text::{counted, printable},
     policy::{self, Action, Change, Draft, Folder, NewRule},
     runtime::last_good,
     tools::{diff, presets, services, suggest},
@@ -31,7 +31,19 @@ pub fn rule(
         comment: comment.clone(),
         ..NewRule::parse(action, target)?
     };
-    change(context, sandbox, &format!("{action} {target}"), |draft| draft.add_rule(&rule))
+    let wider = std::cell::OnceCell::new();
+    let status = change(context, sandbox, &rule.to_string(), |draft| {
+        wider.get_or_init(|| draft.wider_allow(&rule));
+        draft.add_rule(&rule)
+    })?;
+    if let Some(Some(wider)) = wider.get() {
+        eprintln!(
+            "openshell: this limits nothing while {} at {} stands; remove that rule too",
+            wider.label(),
+            printable(&wider.source.to_string())
+        );
+    }
+    Ok(status)
 }
 
 pub fn add(context: &Context, sandbox: Option<&str>, names: &[String]) -> Result<u8> {

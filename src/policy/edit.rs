@@ -92,6 +92,25 @@ impl Draft {
         Ok(())
     }
 
+    /// For an allow with conditions, one on the same host and ports that has none.
+    pub fn wider_allow(&self, new: &NewRule) -> Option<Arc<Rule>> {
+        let unconditional = [&new.process, &new.methods, &new.paths].iter().all(|list| list.is_empty());
+        let wider = |rule: &&Arc<Rule>| {
+            rule.action == Action::Allow
+                && rule.provider.is_none()
+                && rule.host == new.host
+                && rule.ports.overlaps(&new.ports)
+                && super::lint::covers(rule, &[], &[], &[])
+        };
+        self.policy
+            .network
+            .rules
+            .iter()
+            .find(wider)
+            .filter(|_| new.action == Action::Allow && !unconditional)
+            .cloned()
+    }
+
     /// Adds rules to a list of the sandbox's own file or of an include.
     pub fn append(&mut self, file: &str, action: Action, rules: &[NewRule]) -> Result<()> {
         let (key, items) = (action.to_string(), rules.iter().map(NewRule::item).collect::<Vec<_>>());

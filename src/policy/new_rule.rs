@@ -1,5 +1,7 @@
 //! A network rule that is in no file yet, and its YAML.
 
+use std::fmt;
+
 use anyhow::Result;
 
 use super::{Action, HostPattern, RequestPath, Rule, parse};
@@ -86,6 +88,22 @@ impl NewRule {
             ("comment", self.comment.as_deref().map(quote)),
         ];
         Item::Fields(fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
+    }
+}
+
+/// On one line, for the log.
+impl fmt::Display for NewRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.action, self.host)?;
+        if self.ports != PortSet::all() {
+            write!(f, ":{}", self.ports)?;
+        }
+        let lists = [("process", &self.process), ("method", &self.methods), ("path", &self.paths)];
+        for (flag, list) in lists {
+            list.iter().try_for_each(|value| write!(f, " --{flag} {value}"))?;
+        }
+        let flags = [(" --private", self.private), (" --tcp", self.any_protocol)];
+        flags.iter().filter(|(_, set)| *set).try_for_each(|(flag, _)| f.write_str(flag))
     }
 }
 

@@ -22,8 +22,7 @@ impl Runtime {
         let _lock = self.services.home.lock("edit")?;
         let changes = edit(&self.folder()?, sandbox, write, |draft| draft.add_rule(rule))?;
         if write && !changes.is_empty() {
-            let event =
-                Event::notice(Kind::Edit, format!("{} {}:{}, {by}", rule.action, rule.host, rule.ports));
+            let event = Event::notice(Kind::Edit, format!("{rule}, {by}"));
             self.services.audit.notice(Event { sandbox: sandbox.unwrap_or_default().into(), ..event });
             self.reload()?;
         }

@@ -20,6 +20,18 @@ fn an_edit_adds_its_lines_and_keeps_all_others() {
 }
 
 #[test]
+fn an_allow_with_conditions_is_logged_with_them_and_names_a_rule_that_undoes_them() {
+    let install = install();
+    install.policy(COMMENTED);
+    install
+        .openshell("policy allow a.example.com --method GET")
+        .exits(0)
+        .says("limits nothing while network.allow=a.example.com at main.yaml:5");
+    assert_eq!(install.openshell("policy allow c.example.com --process /usr/bin/git").exits(0).stderr, "");
+    assert!(install.events("edit")[1].to_string().contains("allow c.example.com:443 --process /usr/bin/git"));
+}
+
+#[test]
 fn an_edit_that_could_not_work_changes_nothing() {
     let install = install();
     let main = format!("{COMMENTED}tests:\n  deny: [t.example.com]\n");

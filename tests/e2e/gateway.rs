@@ -77,7 +77,7 @@ fn a_gateway_that_is_killed_does_not_turn_a_denial_into_a_pass() {
     job.expect("tried");
     lab::kill(lab.gateway_pid(), Signal::SIGKILL);
     job.send("");
-    job.wait().exits(1).says("the gateway went down");
+    assert_eq!(job.wait().says("the gateway went down").code(), 1);
 }
 
 #[test]
