@@ -59,3 +59,18 @@ impl Crew {
         self.0[seat].1.fetch_sub(1, Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_connections_share_a_thread_and_many_are_spread_evenly() {
+        let crew = Threads::start().unwrap().crew();
+        assert_eq!([crew.join(), crew.join()], [0, 0]);
+        let more: Vec<_> = (FEW..10 * crew.0.len()).map(|_| crew.join()).collect();
+        assert!(crew.0.iter().all(|(_, open)| open.load(Relaxed) == 10));
+        more.into_iter().chain([0]).for_each(|seat| crew.leave(seat));
+        assert_eq!(crew.join(), 0);
+    }
+}
