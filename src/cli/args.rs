@@ -130,7 +130,7 @@ pub struct Run {
     #[arg(long, value_name = "[ADDR:]PORT[:INSIDE]")]
     pub publish: Vec<Publish>,
     /// Show one more path; MODE is r, rw or w
-    #[arg(long, value_name = "HOST:INSIDE:MODE")]
+    #[arg(long, value_name = "PATH[:INSIDE][:MODE]")]
     pub bind: Vec<Bind>,
     /// Run the command as this user (root only)
     #[arg(long, value_name = "NAME")]

@@ -101,10 +101,9 @@ fn rest(policy: &Policy) -> String {
             .collect::<Vec<_>>()
             .join(" ")
     };
-    let commands = policy
-        .commands
-        .as_ref()
-        .map_or("any".into(), |list| format!("the one that is started; {}", names(list)));
+    let commands = policy.commands.as_ref().map_or("any".into(), |list| {
+        format!("the one that is started; {}", names(list)).trim_end_matches("; ").to_owned()
+    });
     let limits = policy.limits;
     let limits = [
         limits.memory.map(|bytes| format!("memory {} MiB", bytes >> 20)),

@@ -44,7 +44,7 @@ pub fn cleanup(context: &Context, dry_run: bool, yes: bool) -> Result<u8> {
             table("  ", items.iter().map(|item| [item.path.display().to_string(), item.what.clone()]))
         ),
     };
-    let text = list("In use, and so left alone:", &plan.keep) + &list("To remove:", &plan.remove);
+    let text = list("In use or recent, and so left alone:", &plan.keep) + &list("To remove:", &plan.remove);
     if dry_run || plan.remove.is_empty() {
         return context.print(&plan, || text + if plan.remove.is_empty() { "nothing to remove" } else { "" });
     }

@@ -102,6 +102,7 @@ fn knock(home: &Home, which: Choice) -> Result<Channel> {
             && which.sandbox.is_none_or(|name| *run.sandbox == *name)
     });
     match runs.as_slice() {
+        [] if which.run.is_none() && which.sandbox.is_none() => bail!("no run is under way"),
         [] => bail!("no such run is under way; `openshell status` lists them"),
         [run] => Channel::connect(&home.run_file(&run.id, "sock")).context("the run has ended"),
         runs => {

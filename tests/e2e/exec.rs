@@ -8,7 +8,7 @@ use crate::walls::{WORK, both, files, prints, section};
 #[ignore = "needs root: cargo xtask test"]
 fn exec_shares_the_runs_files_and_loopback_and_its_walls() {
     both(|lab| {
-        lab.openshell("exec -- true").output().says("no such run");
+        lab.openshell("exec -- true").output().says("no run is under way");
         lab.write("key", "secret");
         files(lab, &format!("allow: [{WORK}], deny: [./key]"));
         let mut agent = lab.agent();
