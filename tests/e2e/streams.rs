@@ -35,6 +35,27 @@ fn a_client_that_shuts_its_sending_side_gets_the_whole_reply() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn bulk_streams_side_by_side_keep_their_own_bytes_in_both_families() {
+    let lab = lab(&["good.example.com:9000"]);
+    lab.internet.tcp(9000, |mut stream| {
+        let mut all = Vec::new();
+        stream.read_to_end(&mut all)?;
+        stream.write_all(&all)
+    });
+    let script = r"
+        from concurrent.futures import ThreadPoolExecutor
+        def comes_back(family):
+            stream = connect(socket.getaddrinfo('good.example.com', 9000, family)[0][4][0], 9000)
+            data = b'\0' + os.urandom(10_007) * 300
+            stream.sendall(data)
+            stream.shutdown(socket.SHUT_WR)
+            return read_all(stream) == data
+        print(sum(ThreadPoolExecutor(8).map(comes_back, [socket.AF_INET, socket.AF_INET6] * 4)))";
+    assert_eq!(lab.python(script).ok(), "8");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn a_reset_upstream_reaches_the_client_as_a_reset() {
     let lab = lab(&["good.example.com:9000"]);
     lab.internet.tcp(9000, |mut stream| {

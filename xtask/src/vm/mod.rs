@@ -36,6 +36,7 @@ const CORE: &[&str] = &[
     "names::an_allowed_name_sent",
     "programs::",
     "sockets::",
+    "streams::bulk_streams",
     "units::",
 ];
 
