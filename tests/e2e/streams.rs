@@ -37,6 +37,7 @@ fn a_client_that_shuts_its_sending_side_gets_the_whole_reply() {
 #[ignore = "needs root: cargo xtask test"]
 fn bulk_streams_side_by_side_keep_their_own_bytes_in_both_families() {
     let lab = lab(&["good.example.com:9000"]);
+    lab.internet.dns.set("good.example.com", &[lab::address::WEB, lab::address::WEB_V6]);
     lab.internet.tcp(9000, |mut stream| {
         let mut all = Vec::new();
         stream.read_to_end(&mut all)?;
