@@ -28,7 +28,7 @@ impl Wire {
 
     fn wrote(&self, result: io::Result<usize>) -> Poll<io::Result<usize>> {
         self.connection.traffic.received.fetch_add(*result.as_ref().unwrap_or(&0) as u64, Relaxed);
-        self.connection.delivered.store(true, Relaxed);
+
         Poll::Ready(result)
     }
 }

@@ -211,6 +211,39 @@ fn what_a_command_sent_just_before_it_exited_still_arrives() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn a_last_request_arrives_though_its_connection_has_had_an_answer() {
+    fn slow_server(mut stream: impl Read + Write, report: &mpsc::Sender<usize>) -> io::Result<()> {
+        let _head = stream.read(&mut [0; 1000])?;
+        stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n")?;
+        std::thread::sleep(Duration::from_millis(600));
+        let bytes = io::BufReader::new(stream).bytes().map_while(Result::ok);
+        report.send(bytes.filter(|byte| *byte == 0).take(6_000_000).count()).map_err(io::Error::other)
+    }
+    let lab = lab(&[]);
+    lab.network("allow: [\"good.example.com:9000\", {host: good.example.com, ports: [9001], inspect: true}]");
+    let (report, received) = mpsc::channel();
+    let also = report.clone();
+    lab.internet.tcp(9000, move |stream| slow_server(stream, &report));
+    lab.internet.tls(9001, move |stream| slow_server(stream, &also));
+    for port in [9000, 9001] {
+        let script = format!(
+            r"
+            import ssl
+            stream, host = connect('good.example.com', {port}), 'good.example.com:{port}'
+            if {port} == 9001:
+                stream = ssl.create_default_context().wrap_socket(stream, server_hostname='good.example.com')
+            assert request(stream, host) == 204
+            head = f'POST / HTTP/1.1\r\nHost: {{host}}\r\nContent-Length: 6000000\r\n\r\n'
+            stream.sendall(head.encode() + bytes(6_000_000))
+            os._exit(0)"
+        );
+        lab.python(&script).ok();
+        assert_eq!(received.recv_timeout(PATIENCE), Ok(6_000_000), "{port}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn an_upload_that_a_reload_cuts_short_reaches_the_server_as_a_reset() {
     let lab = lab(&["good.example.com:9000"]);
     let (report, ended) = mpsc::channel();

@@ -1,9 +1,8 @@
 //! Sends a permitted request to its server, and streams the reply back.
 
 use std::{
-    future::poll_fn,
     io,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
 };
@@ -33,8 +32,8 @@ const MAX_TRIES: usize = 4;
 pub struct Body {
     inner: Incoming,
     permit: Arc<Permit>,
-    /// HTTP/1 can report a failure only by resetting the whole connection.
-    resets: bool,
+    /// It is an HTTP/1 reply, which has the whole connection to itself, and can report a failure only by a reset.
+    alone: bool,
     /// To be undone in the trailers.
     swaps: Vec<Swap>,
 }
@@ -59,7 +58,7 @@ impl Exchange {
         };
         permit.log();
         let (permit, by_proxy) = (Arc::new(permit), server.is_proxy);
-        let body = |inner, resets, swaps| Body { inner, permit: permit.clone(), resets, swaps };
+        let body = |inner, alone, swaps| Body { inner, permit: permit.clone(), alone, swaps };
         let request = request.map(|inner| body(inner, false, Vec::new()));
         let response = self.send(server, request, &permit).await;
         let broken = |error: io::Error| {
@@ -81,6 +80,9 @@ impl Exchange {
             let client = upgrade.ok_or(io::ErrorKind::InvalidData.into()).map_err(broken)?;
             let server = hyper::upgrade::on(&mut response);
             *self.sequel.lock() = Some((client, Sequel::Upgraded(server, permit.clone())));
+        } else if !h2 {
+            // No end of input is read until the reply has ended, and a run must not wait for that.
+            self.connection.delivered.store(true, Relaxed);
         }
         Ok(response.map(|inner| Either::Left(body(inner, !h2, swaps))))
     }
@@ -171,14 +173,16 @@ fn prepare(request: &mut Request<Incoming>, inspected: bool) -> Option<OnUpgrade
 pub async fn relay_upgraded(client: Upgraded, server: OnUpgrade, permit: Arc<Permit>) -> io::Result<()> {
     let (mut client, mut server) =
         (TokioIo::new(client), TokioIo::new(server.await.map_err(io::Error::other)?));
-    let mut copy = pin!(tokio::io::copy_bidirectional(&mut client, &mut server));
-    let copied = poll_fn(|cx| {
-        let progress = copy.as_mut().poll(cx);
-        // What the server says here is no answer to all that the client has sent, so a run's end must wait.
-        permit.connection.delivered.store(false, Relaxed);
-        progress
-    });
+    let copied = tokio::io::copy_bidirectional(&mut client, &mut server);
     copied.await.map(drop).inspect_err(|_| permit.connection.close())
+}
+
+impl Drop for Body {
+    fn drop(&mut self) {
+        if self.alone {
+            self.permit.connection.delivered.store(false, Relaxed);
+        }
+    }
 }
 
 impl hyper::body::Body for Body {
@@ -191,7 +195,7 @@ impl hyper::body::Body for Body {
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let mut frame = ready!(Pin::new(&mut self.inner).poll_frame(cx));
         match &mut frame {
-            Some(Err(_)) if self.resets => self.permit.connection.close(),
+            Some(Err(_)) if self.alone => self.permit.connection.close(),
             Some(Ok(frame)) => {
                 if let Some(trailers) = frame.trailers_mut() {
                     self.swaps.iter().for_each(|swap| swap.undo(trailers));
