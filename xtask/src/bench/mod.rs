@@ -7,6 +7,7 @@ mod inspect;
 mod machine;
 mod memory;
 mod peers;
+mod profile;
 mod relay;
 mod rounds;
 mod rules;
@@ -54,6 +55,7 @@ enum Group {
     Memory,
     Scale,
     Syscalls,
+    Profile,
     Inspect,
     BigBody,
     Commands,
@@ -81,6 +83,7 @@ impl Group {
             Self::Memory => memory::measure(bench),
             Self::Scale => rules::scale(bench),
             Self::Syscalls => system_calls::measure(bench),
+            Self::Profile => profile::measure(bench),
             Self::Inspect => inspect::requests(bench),
             Self::BigBody => inspect::big_body(bench),
             Self::Commands => commands::measure(bench),

@@ -22,7 +22,8 @@ const PEERS: &[Need] = &[
     ("socat", "socat"),
     ("ripgrep", "rg"),
 ];
-const TOOLS: &[Need] = &[("strace", "strace"), ("wrk", "wrk"), ("curl", "curl"), ("openssl", "openssl")];
+const TOOLS: &[Need] =
+    &[("strace", "strace"), ("linux-perf", "perf"), ("wrk", "wrk"), ("curl", "curl"), ("openssl", "openssl")];
 const SANDBOX_RUNTIME: &str = "@anthropic-ai/sandbox-runtime@0.0.84";
 
 pub struct Programs {
