@@ -10,12 +10,13 @@ use std::{
 
 use futures_util::future::{Either, select};
 use hickory_proto::{
-    op::ResponseCode,
+    op::{Query, ResponseCode},
     rr::{self, RData, RecordType},
 };
 use hickory_resolver::{
-    TokioResolver,
-    config::{NameServerConfig, ResolverConfig, ResolverOpts},
+    Hosts, TokioResolver,
+    config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts},
+    lookup::Lookup,
     net::runtime::TokioRuntimeProvider,
     system_conf::{parse_resolv_conf, read_system_conf},
 };
@@ -46,10 +47,15 @@ pub struct Answer {
 
 #[derive(Default)]
 struct System {
-    resolver: Option<Arc<TokioResolver>>,
+    sources: Option<Arc<Sources>>,
     /// Of the two files.
     stamp: [Option<Stamp>; 2],
     checked: Option<Instant>,
+}
+
+struct Sources {
+    hosts: Hosts,
+    servers: TokioResolver,
 }
 
 impl Upstream {
@@ -103,7 +109,11 @@ impl Upstream {
             let mut query = rr::Name::from_labels(name.as_str().split('.').map(str::as_bytes))?;
             // Only a bare name is tried under the host's search domains.
             query.set_fqdn(name.as_str().contains('.'));
-            self.resolver()?.lookup(query, kind).await
+            let sources = self.sources()?;
+            match sources.listed(&query, kind) {
+                Some(listed) => Ok(listed),
+                None => sources.servers.lookup(query, kind).await,
+            }
         };
         let (result, now) = (result.await, Instant::now());
         let empty = |code, seconds| Answer { code, records: Vec::new(), expires: now + seconds * SECOND };
@@ -135,18 +145,18 @@ impl Upstream {
     }
 
     /// Follows changes to the host's files, as when a laptop joins another network.
-    fn resolver(&self) -> Result<Arc<TokioResolver>, hickory_resolver::net::NetError> {
+    fn sources(&self) -> Result<Arc<Sources>, hickory_resolver::net::NetError> {
         let mut system = self.system.lock();
         if system.checked.is_none_or(|at| at.elapsed() > SECOND / 10) {
             let stamp = ["/etc/resolv.conf", "/etc/hosts"].map(Stamp::of);
             if stamp != system.stamp {
-                system.resolver = None;
+                system.sources = None;
                 self.cache.lock().clear();
             }
             (system.stamp, system.checked) = (stamp, Some(Instant::now()));
         }
-        if let Some(resolver) = &system.resolver {
-            return Ok(resolver.clone());
+        if let Some(sources) = &system.sources {
+            return Ok(sources.clone());
         }
         // Out of descriptors, the files would look empty, and that must not be remembered.
         fs::File::open("/")?;
@@ -162,10 +172,25 @@ impl Upstream {
         if self.proxied {
             (options.timeout, options.attempts) = (SECOND, 0);
         }
-        let resolver = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
+        options.use_hosts_file = ResolveHosts::Never;
+        let servers = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
             .with_options(options)
             .build()?;
-        Ok(system.resolver.insert(Arc::new(resolver)).clone())
+        let hosts = Hosts::from_system().unwrap_or_default();
+        Ok(system.sources.insert(Arc::new(Sources { hosts, servers })).clone())
+    }
+}
+
+impl Sources {
+    /// A name in /etc/hosts has the addresses given there, and none of the other family, as with `getaddrinfo`.
+    /// The answer expires at once, since the file may change.
+    fn listed(&self, name: &rr::Name, kind: RecordType) -> Option<Lookup> {
+        let query = |kind| Query::query(name.clone(), kind);
+        let families = [RecordType::A, RecordType::AAAA];
+        let found = families.map(|family| self.hosts.lookup_static_host(&query(family)));
+        let records = found.iter().flatten().flat_map(Lookup::answers).cloned();
+        (families.contains(&kind) && found.iter().any(Option::is_some))
+            .then(|| Lookup::new_with_deadline(query(kind), records, Instant::now()))
     }
 }
 

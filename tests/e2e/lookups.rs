@@ -177,3 +177,16 @@ fn only_the_name_and_type_of_an_allowed_query_leave() {
     }
     assert_eq!(lab.internet.contacts(), []);
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_name_in_the_hosts_file_has_no_other_address_and_follows_edits() {
+    let lab = lab(&["pinned.example.com"]);
+    lab.internet.dns.set("pinned.example.com", &[WEB, lab::address::WEB_V6]);
+    let addresses = "print({found[4][0] for found in socket.getaddrinfo('pinned.example.com', 443)})";
+    for address in [OTHER, WEB] {
+        lab.host.write_etc("hosts", &format!("127.0.0.1 localhost\n{address} pinned.example.com\n"));
+        lab::eventually(address, || lab.python(addresses).ok() == format!("{{'{address}'}}"));
+    }
+    lab.internet.assert_never_saw("pinned.example.com");
+}
