@@ -1,6 +1,7 @@
 //! The dashboard's page and its JSON API. `docs/dashboard.md` describes the API.
 
-mod api;
+mod activity;
+mod approvals;
 mod auth;
 mod events;
 mod health;
@@ -19,7 +20,7 @@ use axum::{
     http::StatusCode,
     middleware,
     response::{IntoResponse, Response},
-    routing::get,
+    routing::{delete, get, post},
 };
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -53,18 +54,7 @@ pub fn serve(
     listener: std::net::TcpListener,
 ) -> anyhow::Result<impl Future<Output = ()>> {
     let app = Arc::new(App { gate: auth::Gate::new(&runtime.services, listener.local_addr()?)?, runtime });
-    let router = Router::new()
-        .route("/openShell/api/session", get(auth::session))
-        .route("/openShell/api/events", get(events::list))
-        .route("/openShell/api/events/{id}", get(events::one))
-        .route("/openShell/api/stream", get(events::stream))
-        .merge(api::routes())
-        .route_layer(middleware::from_fn_with_state(app.clone(), auth::require))
-        .route("/openShell/api/origin", get(auth::origin))
-        .route("/openShell/health", get(health::health))
-        .merge(page::routes())
-        .layer(middleware::map_response(page::harden))
-        .with_state(app);
+    let router = routes(app);
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let places = Arc::new(Semaphore::new(MAX_CLIENTS));
@@ -82,6 +72,31 @@ pub fn serve(
             tokio::spawn(async move { (connection.await.ok(), drop(place)) });
         }
     })
+}
+
+fn routes(app: Arc<App>) -> Router {
+    Router::new()
+        .route("/openShell/api/session", get(auth::session))
+        .route("/openShell/api/events", get(events::list))
+        .route("/openShell/api/events/{id}", get(events::one))
+        .route("/openShell/api/stream", get(events::stream))
+        .route("/openShell/api/status", get(activity::status))
+        .route("/openShell/api/processes", get(activity::processes))
+        .route("/openShell/api/summary", get(activity::summary))
+        .route("/openShell/api/connections", get(activity::connections))
+        .route("/openShell/api/connections/{id}", delete(activity::close))
+        .route("/openShell/api/rules", get(rules::list).post(rules::add))
+        .route("/openShell/api/check", get(rules::check))
+        .route("/openShell/api/approvals", get(approvals::list))
+        .route("/openShell/api/approvals/{id}", post(approvals::answer))
+        .route("/openShell/metrics", get(health::metrics))
+        // The routes above need a token, and those below do not.
+        .route_layer(middleware::from_fn_with_state(app.clone(), auth::require))
+        .route("/openShell/api/origin", get(auth::origin))
+        .route("/openShell/health", get(health::health))
+        .merge(page::routes())
+        .layer(middleware::map_response(page::harden))
+        .with_state(app)
 }
 
 /// Runs work that reads files or takes long, off the dashboard's thread.
