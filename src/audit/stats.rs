@@ -1,11 +1,13 @@
 //! Running totals over the events, for the dashboard and the metrics.
 
-use std::{collections::BTreeMap, num::NonZero};
+use std::collections::BTreeMap;
 
 use lru::LruCache;
 
 use super::{Event, Kind};
 use crate::policy::Outcome;
+
+const MAX_BLOCKED: usize = 2000;
 
 pub struct Stats {
     /// Since the gateway started, by sandbox.
@@ -14,24 +16,15 @@ pub struct Stats {
     pub timeline: BTreeMap<i64, BTreeMap<Outcome, u64>>,
     /// By sandbox and destination: the latest denial, with the count of all.
     pub blocked: LruCache<(String, String), Event>,
-    /// By sandbox and rule label, which outlasts edits that move the rule.
-    pub hits: LruCache<(String, String), u64>,
 }
 
 impl Default for Stats {
     fn default() -> Self {
-        Self {
-            totals: BTreeMap::new(),
-            timeline: BTreeMap::new(),
-            blocked: LruCache::unbounded(),
-            hits: LruCache::unbounded(),
-        }
+        Self { totals: BTreeMap::new(), timeline: BTreeMap::new(), blocked: LruCache::unbounded() }
     }
 }
 
 impl Stats {
-    const KEPT: NonZero<usize> = NonZero::new(2000).unwrap();
-
     pub fn add(&mut self, event: &Event) {
         let Some(outcome) = event.decision else { return };
         *self.totals.entry((event.sandbox.clone(), outcome)).or_default() += event.count;
@@ -40,20 +33,13 @@ impl Stats {
         if self.timeline.len() > 24 * 60 {
             self.timeline.pop_first();
         }
-        if event.kind != Kind::Decision {
-            return;
-        }
-        *self.hits.get_or_insert_mut((event.sandbox.clone(), event.rule.clone()), || 0) += event.count;
-        if self.hits.len() > Self::KEPT.get() * 10 {
-            self.hits.pop_lru();
-        }
-        if outcome == Outcome::Deny {
+        if event.kind == Kind::Decision && outcome == Outcome::Deny {
             let key = (event.sandbox.clone(), event.destination());
             let count = event.count + self.blocked.peek(&key).map_or(0, |earlier| earlier.count);
             self.blocked.put(key, Event { count, command: None, traffic: None, ..event.clone() });
         }
         // A flood of names seen once must not push out the ones that recur.
-        if self.blocked.len() > Self::KEPT.get() {
+        if self.blocked.len() > MAX_BLOCKED {
             let rarest = self
                 .blocked
                 .iter()

@@ -81,7 +81,7 @@ pub async fn stream(State(app): Shared, Query(filter): Query<Filter>) -> impl In
 }
 
 /// The events after an id, and the id to go on from.
-async fn catch_up(audit: &Audit, after: u64) -> Option<(Vec<Arc<Event>>, u64)> {
+pub async fn catch_up(audit: &Audit, after: u64) -> Option<(Vec<Arc<Event>>, u64)> {
     let newest = *audit.newest.borrow();
     let events = match audit.after(after) {
         Some(events) => events,

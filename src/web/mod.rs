@@ -5,6 +5,7 @@ mod approvals;
 mod auth;
 mod events;
 mod health;
+mod hits;
 mod page;
 mod rules;
 
@@ -34,7 +35,8 @@ const MAX_CLIENTS: usize = 128;
 
 struct App {
     runtime: Arc<Runtime>,
-    gate: auth::Gate,
+    gate: Gate,
+    hits: hits::Hits,
 }
 
 type Shared = axum::extract::State<Arc<App>>;
@@ -53,12 +55,14 @@ pub fn serve(
     runtime: Arc<Runtime>,
     listener: std::net::TcpListener,
 ) -> anyhow::Result<impl Future<Output = ()>> {
-    let app = Arc::new(App { gate: auth::Gate::new(&runtime.services, listener.local_addr()?)?, runtime });
-    let router = routes(app);
+    let gate = Gate::new(&runtime.services, listener.local_addr()?)?;
+    let app = Arc::new(App { runtime, gate, hits: hits::Hits::default() });
+    let router = routes(app.clone());
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let places = Arc::new(Semaphore::new(MAX_CLIENTS));
     Ok(async move {
+        tokio::spawn(hits::count(app));
         while let Ok(place) = places.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(50)).await;

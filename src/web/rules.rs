@@ -48,24 +48,18 @@ pub struct Addition {
 pub async fn list(State(app): Shared, Query(query): Query<Listing>) -> impl IntoResponse {
     blocking(move || {
         let policy = app.runtime.in_force().set.get(given(query.sandbox).as_deref())?.clone();
-        let stats = app.runtime.services.audit.stats.lock();
-        let of_sandbox = stats.hits.iter().filter(|((sandbox, _), _)| **sandbox == *policy.name);
-        let hits: std::collections::HashMap<_, _> =
-            of_sandbox.map(|((_, label), hits)| (label.clone(), *hits)).collect();
-        drop(stats);
         let search = query.search.unwrap_or_default().to_lowercase();
-        let found = policy.network.rules.iter().map(|rule| (rule.label(), rule)).filter(|(label, rule)| {
-            label.contains(&search)
+        let mut found: Vec<_> = app.hits.of(&policy.name, &policy.network.rules).collect();
+        found.retain(|(_, rule)| {
+            rule.label().contains(&search)
                 || rule.source.file.contains(&search)
                 || rule.comment.as_ref().is_some_and(|text| text.to_lowercase().contains(&search))
         });
-        let mut found: Vec<_> =
-            found.map(|(label, rule)| (hits.get(&label).copied().unwrap_or(0), label, rule)).collect();
-        found.sort_by_key(|(hits, ..)| std::cmp::Reverse(*hits));
-        let rules = found.iter().take(query.limit.unwrap_or(200).min(10_000)).map(|(hits, label, rule)| {
+        found.sort_by_key(|(hits, _)| std::cmp::Reverse(*hits));
+        let rules = found.iter().take(query.limit.unwrap_or(200).min(10_000)).map(|(hits, rule)| {
             let mut entry = json!(rule);
             (entry["hits"], entry["label"], entry["conditions"]) =
-                (json!(hits), json!(label), json!(rule.conditions()));
+                (json!(hits), json!(rule.label()), json!(rule.conditions()));
             entry
         });
         Ok(json!({ "total": found.len(), "rules": rules.collect::<Vec<_>>() }))

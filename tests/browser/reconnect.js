@@ -1,7 +1,7 @@
 // The gateway is killed under an open page, and the log goes on while the page can't reach it.
 
 import assert from "node:assert/strict";
-import { eventually, loggedIds, openshell, row, scene, shownIds, shows } from "./scene.js";
+import { eventually, killGateway, loggedIds, row, scene, shownIds, shows } from "./scene.js";
 
 await scene(async ({ agent, open }) => {
   const python = await agent();
@@ -12,7 +12,7 @@ await scene(async ({ agent, open }) => {
   await row(page, "before.example.com").waitFor();
 
   await page.route("**/api/**", (route) => route.abort());
-  process.kill(JSON.parse(openshell("status", "--json")).pid, "SIGKILL");
+  killGateway();
   await shows(page.locator("body"), "Reconnecting", "The gateway does not answer");
   for (const name of ["during1", "during2", "during3"]) await deny(name);
   await page.unroute("**/api/**");

@@ -14,6 +14,7 @@ export const policyFile = `${process.env.OPENSHELL_HOME}/policies/main.yaml`;
 export const policyText = () => readFileSync(policyFile, "utf8");
 export const openshell = (...words) => output("openshell", ...words);
 export const signedInUrl = (...flags) => openshell("dashboard", ...flags).match(/http\S+/)[0];
+export const killGateway = () => process.kill(JSON.parse(openshell("status", "--json")).pid, "SIGKILL");
 
 /** Tries until the check stops throwing. */
 export async function eventually(check) {

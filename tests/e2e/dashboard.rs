@@ -49,6 +49,21 @@ fn the_panels_show_the_policy_processes_connections_and_rules() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn each_rule_has_its_own_hits() {
+    let lab = lab(&[]);
+    lab.network(
+        "
+        allow:
+          - {host: good.example.com, process: [/usr/bin/curl], comment: by curl}
+          - {host: good.example.com, ports: [80], comment: in plain}
+          - {host: good.example.com, process: [\"/usr/bin/python*\"], comment: by python}
+        deny: [{host: one.example.com, ports: [80], comment: on 80}, {host: one.example.com, comment: on 443}]",
+    );
+    browse(&lab, "hits");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn the_log_filters_pauses_and_pages() {
     let lab = lab(&["good.example.com"]);
     lab.write_home("config.yaml", "log: {events_per_second: 1000}\n");
