@@ -28,9 +28,10 @@ export function allowButton(event) {
  */
 export function allowButtonFor(target, sandbox, hint, request) {
   if (!session.admin || !target || !hint?.startsWith("openshell policy allow ")) return null;
-  const words = hint.split(" ");
-  const flags = { private: words.includes("--private"), tcp: words.includes("--tcp") };
-  const [method, path] = (words.includes("--method") && request) || [];
+  // Only the word after the target is the gateway's own. A path may follow, which the program chose.
+  const flag = hint.split(" ")[4];
+  const flags = { private: flag === "--private", tcp: flag === "--tcp" };
+  const [method, path] = (flag === "--method" && request) || [];
   return button("button.small.grant", { action: "allow", target, sandbox, method, path, ...flags }, "Allow");
 }
 

@@ -20,4 +20,10 @@ await scene(async ({ agent, open }) => {
   await shows(page.locator("#toast"), "is allowed");
   assert.equal(await get("/@scope%2fname"), "200");
   assert.equal(await get("/other"), "403");
+
+  assert.equal(await get("/a%20--private%20--tcp%20b"), "403");
+  await shows(page.locator("#blocked li").first(), "3");
+  await button(page.locator("#blocked"), "Allow api.example.com:80").click();
+  await shows(change, "/a --private --tcp b");
+  assert.doesNotMatch(await change.innerText(), /private: true|protocol: tcp/);
 });
