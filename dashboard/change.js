@@ -5,11 +5,21 @@ import { byId, h, render } from "./dom.js";
 import { targetOf } from "./format.js";
 import { code, failure, icon, toast } from "./parts.js";
 
-/** @import { Change, Edit, EditResult, LogEvent } from "./types.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Change, Edit, LogEvent } from "./types.js" */
+
+/**
+ * @typedef {object} Proposal
+ * @property {"allow" | "deny"} action
+ * @property {string} target
+ * @property {Child} consequence
+ * @property {string} done What to say once it is written.
+ * @property {(apply: boolean) => Promise<Response>} post Without `apply`, its reply only lists the changes.
+ */
 
 const dialog = byId("change", HTMLDialogElement);
 const confirm = byId("change-confirm", HTMLButtonElement);
-/** @type {Edit | undefined} */
+/** @type {Proposal | undefined} */
 let proposed;
 
 /**
@@ -60,55 +70,62 @@ function button(name, edit, content) {
   const element = h(name, { type: "button", "aria-label": label, title: label }, content);
   element.onclick = (click) => {
     click.stopPropagation();
-    propose(edit);
+    propose({
+      ...edit,
+      consequence: consequence(edit),
+      done: `${edit.target} ${edit.action === "allow" ? "is allowed. The program can retry now." : "is blocked."}`,
+      post: (apply) => send("POST", "rules", { ...edit, apply }),
+    });
   };
   return element;
 }
 
-/** @param {Edit} edit */
-const verb = (edit) => (edit.action === "allow" ? "Allow" : "Block");
+/** @param {Edit | Proposal} edit */
+const verb = ({ action }) => (action === "allow" ? "Allow" : "Block");
 
-/** @param {Edit} edit */
-async function propose(edit) {
-  proposed = edit;
-  render(byId("change-title"), `${verb(edit)} ${edit.target}?`);
-  render(confirm, verb(edit));
-  confirm.className = edit.action === "allow" ? "primary" : "primary danger";
+/**
+ * Shows the lines that would change, and writes them if that is confirmed.
+ * @param {Proposal} proposal
+ */
+export async function propose(proposal) {
+  proposed = proposal;
+  render(byId("change-title"), `${verb(proposal)} ${proposal.target}?`);
+  render(confirm, verb(proposal));
+  confirm.className = proposal.action === "allow" ? "primary" : "primary danger";
   confirm.disabled = true;
-  confirm.onclick = () => apply(edit);
-  const preview = await submit(edit, false);
-  if (proposed !== edit) return;
-  if (preview?.changes.length) {
-    render(byId("change-body"), consequence(edit), ...preview.changes.map(difference));
+  confirm.onclick = () => apply(proposal);
+  /** @type {Change[] | undefined} */
+  const changes = (await submit(proposal, false))?.changes;
+  if (proposed !== proposal) return;
+  if (changes?.length) {
+    render(byId("change-body"), proposal.consequence, ...changes.map(difference));
     confirm.disabled = false;
-  } else if (preview) {
-    render(byId("change-body"), h("p", {}, preview.message));
+  } else if (changes) {
+    render(byId("change-body"), h("p", {}, "The policy has this rule already."));
   }
   dialog.showModal();
 }
 
-/** @param {Edit} edit */
-async function apply(edit) {
+/** @param {Proposal} proposal */
+async function apply(proposal) {
   confirm.disabled = true;
-  const result = await submit(edit, true);
-  if (!result) return;
+  if (!(await submit(proposal, true))) return;
   dialog.close();
   byId("details", HTMLDialogElement).close();
-  const done = edit.action === "allow" ? "is allowed. The program can retry now." : "is blocked.";
-  toast(result.applied ? `${edit.target} ${done}` : result.message);
+  toast(proposal.done);
   changed();
 }
 
 /**
- * @param {Edit} edit
+ * @param {Proposal} proposal
  * @param {boolean} apply
- * @returns {Promise<EditResult | undefined>} Nothing if it was refused, and the dialog says why.
+ * @returns The reply; or nothing if it was refused, and the dialog says why.
  */
-async function submit(edit, apply) {
+async function submit(proposal, apply) {
   try {
-    return await (await send("POST", "rules", { ...edit, apply })).json();
+    return await (await proposal.post(apply)).json();
   } catch (error) {
-    if (proposed === edit) render(byId("change-body"), failure(error));
+    if (proposed === proposal) render(byId("change-body"), failure(error));
   }
 }
 

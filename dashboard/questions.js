@@ -1,12 +1,13 @@
 // Connections that an `ask` rule holds: a card with a countdown for each, and a notification.
 
 import { changed, get, now, send, session } from "./api.js";
+import { propose } from "./change.js";
 import { byId, h, printable, render } from "./dom.js";
 import { hostAndPort, plural } from "./format.js";
 import { code, reason, toast } from "./parts.js";
 
 /** @import { Question } from "./types.js" */
-/** @typedef {{question: Question, seen: number, scope: HTMLElement, notification?: Notification}} Held */
+/** @typedef {{question: Question, seen: number, menu: HTMLSelectElement, notification?: Notification}} Held */
 
 const SCOPES = { once: "This once", run: "For this run", always: "Always (writes a rule)" };
 const CARDS = 5;
@@ -39,7 +40,7 @@ export async function refreshQuestions() {
   for (const question of questions) {
     const known = held.get(question.id) ?? {
       seen: now(),
-      scope: scopeMenu(),
+      menu: scopeMenu(),
       notification: notify(question),
     };
     held.set(question.id, { ...known, question });
@@ -84,7 +85,7 @@ function card(entry) {
   const { id } = entry.question;
   const controls = session.admin
     ? [
-        entry.scope,
+        entry.menu,
         h("button", { onclick: () => answer(entry, false) }, "Deny"),
         h("button.primary", { onclick: () => answer(entry, true) }, "Allow"),
       ]
@@ -128,20 +129,31 @@ function wording(question) {
 
 function scopeMenu() {
   const options = Object.entries(SCOPES).map(([value, label]) => h("option", { value }, label));
-  return h("select", { "aria-label": "For how long" }, ...options);
+  return /** @type {HTMLSelectElement} */ (h("select", { "aria-label": "For how long" }, ...options));
 }
 
 /**
  * @param {Held} entry
  * @param {boolean} allow
  */
-async function answer({ question, scope }, allow) {
+async function answer({ question, menu }, allow) {
+  const [target, scope] = [hostAndPort(question), menu.value];
+  const done = `${allow ? "Allowed" : "Denied"} ${target}.`;
+  const post = (/** @type {boolean} */ apply) =>
+    send("POST", `approvals/${question.id}`, { allow, scope, apply });
+  if (scope === "always") {
+    const consequence = h(
+      "p",
+      {},
+      "This answers the question, now and for every run of the sandbox ",
+      code(question.sandbox),
+      ".",
+    );
+    return propose({ action: allow ? "allow" : "deny", target, consequence, done, post });
+  }
   try {
-    await send("POST", `approvals/${question.id}`, {
-      allow,
-      scope: /** @type {HTMLSelectElement} */ (scope).value,
-    });
-    toast(`${allow ? "Allowed" : "Denied"} ${hostAndPort(question)}.`);
+    await post(true);
+    toast(done);
   } catch (error) {
     toast(reason(error), "warning");
   }

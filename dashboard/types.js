@@ -101,7 +101,6 @@
  */
 
 /** @typedef {{file: string, line: number, removed: string[], added: string[]}} Change */
-/** @typedef {{applied: boolean, message: string, changes: Change[]}} EditResult */
 
 /**
  * @typedef {object} Question

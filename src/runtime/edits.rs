@@ -30,10 +30,7 @@ impl Runtime {
     }
 
     pub fn answer(&self, id: u64, allow: bool, scope: Scope) -> Result<Question> {
-        let approvals = &self.services.approvals;
-        let question = approvals.list().into_iter().find(|question| question.id == id);
-        let question = question
-            .with_context(|| format!("no question {id} is waiting; it was answered, or its time ran out"))?;
+        let question = self.question(id)?;
         match scope {
             Scope::Once => {}
             Scope::Run => {
@@ -42,17 +39,25 @@ impl Runtime {
                     session.remember_answer(question.target.clone(), question.request.clone(), allow)
                 });
             }
-            Scope::Always => {
-                _ = self.add_rule(
-                    Some(&question.sandbox),
-                    &self.rule_for(&question, allow)?,
-                    true,
-                    "in answer to a question",
-                )?
-            }
+            Scope::Always => _ = self.add_answer(&question, allow, true)?,
         }
-        approvals.answer(id, allow);
+        self.services.approvals.answer(id, allow);
         Ok(question)
+    }
+
+    /// What an answer with `Scope::Always` would write. The question goes on waiting.
+    pub fn preview_answer(&self, id: u64, allow: bool) -> Result<Vec<Change>> {
+        self.add_answer(&self.question(id)?, allow, false)
+    }
+
+    fn question(&self, id: u64) -> Result<Question> {
+        let question = self.services.approvals.list().into_iter().find(|question| question.id == id);
+        question.with_context(|| format!("no question {id} is waiting; it was answered, or its time ran out"))
+    }
+
+    fn add_answer(&self, question: &Question, allow: bool, write: bool) -> Result<Vec<Change>> {
+        let rule = self.rule_for(question, allow)?;
+        self.add_rule(Some(&question.sandbox), &rule, write, "in answer to a question")
     }
 
     /// No wider than the question, and on the terms of the rule that asked it.

@@ -6,6 +6,7 @@ use axum::{
     response::IntoResponse,
 };
 use serde::Deserialize;
+use serde_json::json;
 
 use super::{Shared, blocking};
 use crate::approvals::Scope;
@@ -14,6 +15,8 @@ use crate::approvals::Scope;
 pub struct Answer {
     allow: bool,
     scope: Option<Scope>,
+    /// False answers nothing, and gives the changes that the answer would make.
+    apply: Option<bool>,
 }
 
 pub async fn list(State(app): Shared) -> impl IntoResponse {
@@ -25,5 +28,13 @@ pub async fn answer(
     Path(id): Path<u64>,
     Json(answer): Json<Answer>,
 ) -> impl IntoResponse {
-    blocking(move || app.runtime.answer(id, answer.allow, answer.scope.unwrap_or(Scope::Once))).await
+    blocking(move || {
+        let scope = answer.scope.unwrap_or(Scope::Once);
+        if answer.apply.unwrap_or(true) {
+            return Ok(json!(app.runtime.answer(id, answer.allow, scope)?));
+        }
+        anyhow::ensure!(scope == Scope::Always, "only the scope `always` has changes to preview");
+        Ok(json!({ "changes": app.runtime.preview_answer(id, answer.allow)? }))
+    })
+    .await
 }

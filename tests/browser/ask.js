@@ -36,8 +36,26 @@ await scene(async ({ agent, open }) => {
 
   const third = python("https('always.example.com')");
   await card.filter({ hasText: "always.example.com" }).getByRole("combobox").selectOption("always");
+  const [change, before] = [page.locator("#change"), policyText()];
   await button(card, "Allow").click();
+  await shows(change, "Allow always.example.com:443?", "main.yaml");
+  await button(change, "Cancel").click();
+  assert.equal(policyText(), before);
+  await button(card, "Allow").click();
+  await shows(change, "main.yaml");
+  const lines = await change.locator("ins code").allTextContents();
+  await button(change, "Allow").click();
   assert.equal(await third, "200");
-  await eventually(() => assert.match(policyText(), /always\.example\.com/));
+  assert.match(lines.join(), /always\.example\.com/);
+  assert.ok(policyText().includes(lines.join("\n")), policyText());
   await card.waitFor({ state: "detached" });
+
+  const fourth = python("https('never.example.com')");
+  await card.filter({ hasText: "never.example.com" }).getByRole("combobox").selectOption("always");
+  await button(card, "Deny").click();
+  await shows(change, "deny:", "never.example.com");
+  assert.doesNotMatch(policyText(), /never\.example\.com/);
+  await button(change, "Block").click();
+  assert.equal(await fourth, "TLSV1_ALERT_ACCESS_DENIED");
+  assert.match(policyText(), /deny:[^]*never\.example\.com/);
 });
