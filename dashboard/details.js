@@ -20,12 +20,12 @@ export async function openDetails(event) {
   const mine = (shown = { ...event });
   draw(event, null, null);
   dialog.showModal();
-  // What the row knows is on show already, and stays if the rest can't be had.
   const verdict = currentVerdict(event);
   while (dialog.open && shown === mine) {
     /** @type {[EventDetails | null, Verdict | null]} */
     const [details, today] = await Promise.all([get(`events/${event.id}`).catch(() => null), verdict]);
-    if (shown === mine && details) draw(event, details, today);
+    // If the rest can't be had, what the row knows stays on show.
+    if (shown === mine) draw(event, details, today);
     if (!details?.traffic?.open) break;
     await pause(1000);
   }

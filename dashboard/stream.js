@@ -15,20 +15,20 @@ const SILENCE = 25_000;
  * @param {(live: boolean) => void} listener.state
  */
 export async function follow(listener) {
-  /** @type {number | undefined} */
+  /** @type {LogEvent | undefined} */
   let last;
   for (let failures = 0; ; failures++) {
     try {
-      if (last === undefined) {
-        last = /** @type {LogEvent[]} */ (await get("events", { last: 1 }))[0]?.id ?? 0;
+      if (!last || !(await isLogged(last))) {
+        [last] = await get("events", { last: 1 });
         listener.restart();
       }
-      for await (const events of batches(last)) {
+      for await (const events of batches(last?.id ?? 0)) {
         failures = 0;
         listener.state(true);
         if (!events.length) continue;
-        if (events[0].id !== last + 1) listener.restart();
-        last = events[events.length - 1].id;
+        if (events[0].id !== (last?.id ?? 0) + 1) listener.restart();
+        last = events.at(-1);
         listener.events(events);
       }
     } catch (error) {
@@ -37,6 +37,16 @@ export async function follow(listener) {
     listener.state(false);
     await pause(Math.min(250 * 2 ** failures, 3000));
   }
+}
+
+/**
+ * Ids start again if the log is deleted, so the event with this id may be another.
+ * @param {LogEvent} event
+ */
+async function isLogged({ id, time }) {
+  /** @type {LogEvent[]} */
+  const [found] = await get("events", { after: id - 1, before: id + 1, last: 1 });
+  return found?.time === time;
 }
 
 /**

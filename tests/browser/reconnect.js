@@ -1,7 +1,9 @@
 // The gateway is killed under an open page, and the log goes on while the page can't reach it.
+// Then it is killed again, and starts a new log.
 
 import assert from "node:assert/strict";
-import { eventually, killGateway, loggedIds, row, scene, shownIds, shows } from "./scene.js";
+import { rmSync } from "node:fs";
+import { eventually, killGateway, logFile, loggedIds, row, scene, shownIds, shows } from "./scene.js";
 
 await scene(async ({ agent, open }) => {
   const python = await agent();
@@ -22,4 +24,20 @@ await scene(async ({ agent, open }) => {
   await eventually(async () => assert.deepEqual(await shownIds(page), loggedIds(50)));
   await shows(page.locator("#link"), "Live");
   assert.ok(await page.locator("#offline").isHidden());
+
+  await python("(kept := tls(connect('good.example.com', 443), 'good.example.com'))");
+  await row(page, "good.example.com").click();
+  const details = page.locator("#details");
+  await shows(details, "still open");
+  await page.route("**/api/**", (route) => route.abort());
+  rmSync(logFile);
+  killGateway();
+  await eventually(async () => assert.doesNotMatch(await details.innerText(), /still open/));
+
+  // The new log's ids pass the last that the page saw.
+  await deny("anew");
+  await python("[http(f'n{number}.example.com', OTHER) for number in range(20)]");
+  await page.unroute("**/api/**");
+  await shows(page.locator("#log-rows"), "anew.", "n19.");
+  assert.doesNotMatch(await page.locator("#log-rows").innerText(), /before\./);
 });

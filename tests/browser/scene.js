@@ -10,6 +10,7 @@ import { chromium } from "playwright-core";
 const PATIENCE = 30_000;
 const output = (program, ...words) => execFileSync(program, words, { encoding: "utf8" }).trim();
 
+export const logFile = `${process.env.OPENSHELL_HOME}/logs/policy.jsonl`;
 export const policyFile = `${process.env.OPENSHELL_HOME}/policies/main.yaml`;
 export const policyText = () => readFileSync(policyFile, "utf8");
 export const openshell = (...words) => output("openshell", ...words);
@@ -42,7 +43,7 @@ export function shownIds(page) {
 
 /** The ids in the log file, newest first. */
 export function loggedIds(last) {
-  const lines = readFileSync(`${process.env.OPENSHELL_HOME}/logs/policy.jsonl`, "utf8").trimEnd().split("\n");
+  const lines = readFileSync(logFile, "utf8").trimEnd().split("\n");
   return lines
     .slice(-last)
     .map((line) => JSON.parse(line).id)

@@ -73,7 +73,7 @@ fn the_log_filters_pauses_and_pages() {
 #[test]
 #[ignore = "needs root: cargo xtask test"]
 fn the_page_reconnects_with_no_gap_and_no_duplicate() {
-    browse(&lab(&[]), "reconnect");
+    browse(&lab(&["good.example.com"]), "reconnect");
 }
 
 #[test]
