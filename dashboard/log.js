@@ -50,6 +50,7 @@ export function startLog() {
   body.onpointermove = keepStill;
   scroller.onkeydown = moveFocus;
   document.addEventListener("visibilitychange", redraw);
+  setInterval(age, 2000);
   draw();
 }
 
@@ -94,6 +95,12 @@ const load = paced(150, async () => {
   loading = false;
   draw();
 });
+
+/** With no new event, rows still fall out of "Last 5 minutes", and need a date after midnight. */
+function age() {
+  newest = newest.filter(filterTest());
+  redraw();
+}
 
 async function older() {
   const [asked, from] = [generation, drawn];
@@ -166,10 +173,10 @@ function nothingToShow() {
 }
 
 /**
- * Ids start again if the log is deleted, so the time is part of it.
+ * Ids start again if the log is deleted, so the time is part of it. So is the time as shown, which changes.
  * @param {LogEvent} event
  */
-const keyOf = (event) => `${event.id} ${event.time}`;
+const keyOf = (event) => `${event.id} ${event.time} ${clock(event.time)}`;
 
 /** @param {LogEvent} event */
 function row(event) {

@@ -1,4 +1,4 @@
-// Filters, which live in the URL; pausing; paging; and the keyboard.
+// Filters, which live in the URL; pausing; paging; the keyboard; and rows that grow old.
 
 import assert from "node:assert/strict";
 import { button, eventually, loggedIds, row, scene, shownIds, shows } from "./scene.js";
@@ -65,4 +65,18 @@ await scene(async ({ agent, open }) => {
   await page.locator("#chart g:has(.allow)").click();
   await row(page, "good.example.com").waitFor();
   assert.match(page.url(), /since=/);
+
+  // A day passes, here and at the gateway, with no new event.
+  const tomorrow = new Date(Date.now() + 25 * 3600_000);
+  const recent = await open();
+  await recent.locator("[name=within]").selectOption("1h");
+  await row(recent, "n11x.example.com").waitFor();
+  await recent.route(/api\/(?!stream)/, async (route) => {
+    const response = await route.fetch();
+    await route.fulfill({ response, headers: { ...response.headers(), date: tomorrow.toUTCString() } });
+  });
+  await shows(recent.locator("#log"), "Nothing matches");
+  await recent.unrouteAll({ behavior: "ignoreErrors" });
+  await page.clock.setFixedTime(tomorrow);
+  await eventually(async () => assert.match(await rows.first().locator(".time").innerText(), /^[A-Z]\w+ \d/));
 });
