@@ -11,11 +11,14 @@ const SHOWN = 200;
 const search = byId("connections-search", HTMLInputElement);
 /** @type {Connection[]} */
 let open = [];
+let total = 0;
 
 search.oninput = draw;
 
-export async function refreshConnections() {
+/** @param {number} count Of all that are open, since the gateway lists only the newest. */
+export async function refreshConnections(count) {
   open = await get("connections");
+  total = Math.max(count, open.length);
   open.sort((a, b) => a.id - b.id);
   draw();
 }
@@ -27,7 +30,9 @@ function draw() {
   );
   render(byId("connections-rows"), ...found.slice(0, SHOWN).map(row));
   const count =
-    found.length > SHOWN ? `${SHOWN} of ${number(found.length)}` : plural(found.length, "connection");
+    found.length > SHOWN
+      ? `${SHOWN} of ${number(part ? found.length : total)}`
+      : plural(found.length, "connection");
   render(byId("connections-count"), count);
   const nothing = part
     ? empty("search", "No connection matches", "The search looks at host, program and sandbox.")

@@ -64,7 +64,7 @@ async function refreshPanels() {
   offerRulesOf(names);
   render(byId("open-count"), open > 0 && number(open));
   render(byId("version"), `OpenShell ${status.version}`);
-  if (currentView() === "connections") return refreshConnections();
+  if (currentView() === "connections") return refreshConnections(open);
   if (currentView() === "rules") return refreshRules();
   /** @type {[Summary, Parameters<typeof showProcesses>[1]]} */
   const [summary, processes] = await Promise.all([get("summary"), get("processes")]);

@@ -49,6 +49,14 @@ fn the_panels_show_the_policy_processes_connections_and_rules() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn connections_beyond_the_list_are_counted() {
+    let lab = lab(&[]);
+    lab.network("allow: [{host: good.example.com, ports: [7]}]");
+    browse(&lab, "crowd");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn each_rule_has_its_own_hits() {
     let lab = lab(&[]);
     lab.network(
