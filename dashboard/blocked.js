@@ -3,7 +3,7 @@
 import { allowButton, blockButton } from "./change.js";
 import { openDetails } from "./details.js";
 import { byId, h, render } from "./dom.js";
-import { number } from "./format.js";
+import { number, protocolTag } from "./format.js";
 import { badge, destination, empty } from "./parts.js";
 
 /** @import { Blocked } from "./types.js" */
@@ -39,8 +39,8 @@ export function showBlocked(blocked) {
  * @param {boolean} nameSandbox
  */
 function item(entry, nameSandbox) {
-  const { sandbox, host, port, protocol = "", count } = entry;
-  const kind = ["udp", "icmp", "raw", "dns"].includes(protocol) ? protocol.toUpperCase() : "";
+  const { sandbox, host, port, count } = entry;
+  const kind = protocolTag(entry);
   const about = [entry.trigger, nameSandbox && sandbox, kind].filter(Boolean).join(" · ");
   const actions = entry.allowed_now
     ? [badge("allow", "Allowed now")]

@@ -33,7 +33,7 @@ export function allowButton(event) {
 /**
  * @param {string | null} target
  * @param {string} sandbox
- * @param {string | null} [hint] The command that would allow it, or else why none would.
+ * @param {string} [hint] The command that would allow it, or else why none would.
  * @param {(string | undefined)[] | null} [request] The method and the path that were judged.
  */
 export function allowButtonFor(target, sandbox, hint, request) {

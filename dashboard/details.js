@@ -5,7 +5,7 @@ import { allowButton, blockButton } from "./change.js";
 import { byId, h, render } from "./dom.js";
 import { setFilter } from "./filter.js";
 import { bytes, dateAndTime, duration, hostAndPort, number, targetOf } from "./format.js";
-import { badge, code, facts } from "./parts.js";
+import { badge, code, facts, hintFact } from "./parts.js";
 import { pause } from "./schedule.js";
 
 /** @import { Child } from "./dom.js" */
@@ -95,7 +95,6 @@ function draw(event, details, today) {
  * @param {Verdict | null} today
  */
 function why(event, today) {
-  const isCommand = event.hint?.startsWith("openshell ");
   const differs = today && today.decision !== event.decision;
   return h(
     `section.why.${event.decision}`,
@@ -105,7 +104,7 @@ function why(event, today) {
     facts([
       ["Rule", code(event.rule)],
       ["Written at", event.source && code(event.source)],
-      [isCommand ? "To allow it" : "Note", event.hint && (isCommand ? code(event.hint) : event.hint)],
+      hintFact(event.hint),
       [
         "Policy now",
         differs && h("span", {}, badge(today.decision), " ", today.source && code(today.source)),

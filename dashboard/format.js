@@ -67,6 +67,13 @@ export function hostAndPort({ host = "", port }) {
 }
 
 /**
+ * A word for traffic that is not a TCP connection.
+ * @param {LogEvent} event
+ */
+export const protocolTag = ({ protocol = "" }) =>
+  ["udp", "icmp", "raw", "dns"].includes(protocol) ? protocol.toUpperCase() : "";
+
+/**
  * The connection that a rule would have to name, if any could. A lone lookup most likely meant port 443.
  * @param {LogEvent} event
  */

@@ -5,7 +5,7 @@ import { allowButton, blockButton } from "./change.js";
 import { openDetails } from "./details.js";
 import { byId, h, render } from "./dom.js";
 import { filterQuery, filterTest, isFiltered, watchFilter } from "./filter.js";
-import { clock, dateAndTime, number, plural } from "./format.js";
+import { clock, dateAndTime, number, plural, protocolTag } from "./format.js";
 import { badge, code, destination, empty, failure, icon, reason, toast } from "./parts.js";
 import { paced, pause } from "./schedule.js";
 
@@ -192,12 +192,12 @@ function row(event) {
       h("td.subject", { colspan: 4 }, h("button.opener", {}, h("span.clip", {}, text || event.kind))),
     );
   }
-  const unusual = ["udp", "icmp", "raw", "dns"].includes(event.protocol ?? "");
+  const tag = protocolTag(event);
   const subject = h(
     "button.opener",
     {},
     destination(event),
-    unusual && h("span.tag", {}, event.protocol?.toUpperCase()),
+    tag && h("span.tag", {}, tag),
     event.error && h("span.tag.ask", { title: event.error }, "failed"),
     event.count > 1 && h("span.tag", {}, `×${number(event.count)}`),
   );

@@ -72,6 +72,14 @@ export function facts(pairs) {
   return h("dl.facts", {}, ...pairs.map(row));
 }
 
+/**
+ * For `facts`: the command that would allow something, or else why none would.
+ * @param {string} [hint]
+ * @returns {[string, Child]}
+ */
+export const hintFact = (hint) =>
+  hint?.startsWith("openshell ") ? ["To allow it", code(hint)] : ["Note", hint];
+
 /** @param {string} text */
 export const code = (text) => h("code", {}, text);
 

@@ -4,7 +4,7 @@ import { changed, gateway, get } from "./api.js";
 import { allowButtonFor } from "./change.js";
 import { byId, h, render } from "./dom.js";
 import { number, plural } from "./format.js";
-import { badge, code, empty, facts, failure } from "./parts.js";
+import { badge, code, empty, facts, failure, hintFact } from "./parts.js";
 
 /** @import { Rule, Verdict } from "./types.js" */
 
@@ -82,7 +82,6 @@ async function check() {
 
 /** @param {Verdict} verdict */
 function verdict({ target, request, sandbox, decision, rule, source, hint, inspected }) {
-  const isCommand = hint?.startsWith("openshell ");
   return h(
     `div.why.${decision}`,
     {},
@@ -98,7 +97,7 @@ function verdict({ target, request, sandbox, decision, rule, source, hint, inspe
       ["Rule", code(rule)],
       ["Written at", source && code(source)],
       ["Requests", inspected && "Each is inspected"],
-      [isCommand ? "To allow it" : "Note", hint && (isCommand ? code(hint) : hint)],
+      hintFact(hint),
     ]),
   );
 }

@@ -81,11 +81,10 @@
  * @property {string} target
  * @property {string} sandbox
  * @property {Decision} decision
- * @property {boolean} allowed
  * @property {string} rule
- * @property {string | null} source
+ * @property {string} source
  * @property {[string, string] | null} request
- * @property {string | null} hint
+ * @property {string} hint
  * @property {boolean} inspected
  */
 
