@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    hash::Hash,
     net::IpAddr,
     pin::pin,
     sync::Arc,
@@ -33,6 +34,8 @@ pub struct Upstream {
     pub proxied: bool,
     system: Mutex<System>,
     cache: Mutex<LruCache<(Name, RecordType), Arc<Answer>>>,
+    /// When a connection last waited in vain for a name's IPv6 addresses.
+    missed: Mutex<LruCache<Name, Instant>>,
     /// When a lookup last failed and why, unless one has worked since.
     fault: Mutex<Option<(Instant, String)>>,
 }
@@ -64,13 +67,14 @@ impl Upstream {
             proxied,
             system: Mutex::default(),
             cache: Mutex::new(LruCache::unbounded()),
+            missed: Mutex::new(LruCache::unbounded()),
             fault: Mutex::default(),
         }
     }
 
     /// The query that leaves is built here from the name and the type, so nothing else of the client's does.
     pub async fn lookup(&self, name: &Name, kind: RecordType) -> Arc<Answer> {
-        match self.cached(name, kind).filter(|answer| answer.expires > Instant::now()) {
+        match self.cached(name, kind).filter(|answer| answer.is_fresh()) {
             Some(answer) => answer,
             None => Box::pin(self.ask(name, kind)).await,
         }
@@ -78,13 +82,15 @@ impl Upstream {
 
     /// Both families, by turns.
     pub async fn addresses(&self, name: &Name) -> Result<Vec<IpAddr>, String> {
-        let (v4, v6) = (pin!(self.lookup(name, RecordType::A)), pin!(self.lookup(name, RecordType::AAAA)));
-        let (Either::Left((first, rest)) | Either::Right((first, rest))) = select(v4, v6).await;
-        // A family that never answers must not hold up the one that did.
-        let patience = if first.records.is_empty() { 30 * SECOND } else { SECOND / 10 };
-        let second = tokio::time::timeout(patience, rest).await.ok();
-        let addresses = interleave([Some(&first), second.as_ref()]);
-        match first.code {
+        let (v4, v6) = match self.cached(name, RecordType::AAAA) {
+            Some(v6) if v6.is_fresh() => (self.lookup(name, RecordType::A).await, Some(v6)),
+            stale => {
+                let (v4, v6) = Box::pin(self.both_families(name)).await;
+                (v4, v6.or(stale))
+            }
+        };
+        let addresses = interleave([Some(&v4), v6.as_ref()]);
+        match v4.code {
             _ if !addresses.is_empty() => Ok(addresses),
             ResponseCode::ServFail => Err(format!("the lookup of {name} failed")),
             _ => Err(format!("{name} has no address")),
@@ -102,6 +108,25 @@ impl Upstream {
 
     fn cached(&self, name: &Name, kind: RecordType) -> Option<Arc<Answer>> {
         self.cache.lock().get(&(name.clone(), kind)).cloned()
+    }
+
+    /// IPv4 is always waited for, since many hosts have no other route. IPv6 gets only a moment more, since some
+    /// resolvers never answer for it.
+    async fn both_families(&self, name: &Name) -> (Arc<Answer>, Option<Arc<Answer>>) {
+        let (v4, v6) = (pin!(self.lookup(name, RecordType::A)), pin!(self.ask(name, RecordType::AAAA)));
+        let missed_lately = || self.missed.lock().get(name).is_some_and(|at| at.elapsed() < 30 * SECOND);
+        match select(v4, v6).await {
+            Either::Right((v6, v4)) => (v4.await, Some(v6)),
+            Either::Left((v4, v6)) if v4.records.is_empty() => (v4, Some(v6.await)),
+            Either::Left((v4, _)) if missed_lately() => (v4, None),
+            Either::Left((v4, v6)) => {
+                let v6 = tokio::time::timeout(SECOND / 10, v6).await.ok();
+                if v6.as_ref().is_none_or(|v6| v6.code == ResponseCode::ServFail) {
+                    remember(&self.missed, name.clone(), Instant::now());
+                }
+                (v4, v6)
+            }
+        }
     }
 
     async fn ask(&self, name: &Name, kind: RecordType) -> Arc<Answer> {
@@ -136,11 +161,7 @@ impl Upstream {
             }
         });
         *self.fault.lock() = None;
-        let mut cache = self.cache.lock();
-        cache.put((name.clone(), kind), answer.clone());
-        if cache.len() > CACHED {
-            cache.pop_lru();
-        }
+        remember(&self.cache, (name.clone(), kind), answer.clone());
         answer
     }
 
@@ -194,10 +215,24 @@ impl Sources {
     }
 }
 
+impl Answer {
+    fn is_fresh(&self) -> bool {
+        self.expires > Instant::now()
+    }
+}
+
 /// The search domains in the text of a resolv.conf.
 pub fn search_domains(text: &[u8]) -> Vec<Name> {
     let domains = parse_resolv_conf(text).map(|(config, _)| config.search().to_vec()).unwrap_or_default();
     domains.iter().filter_map(|domain| domain.to_ascii().parse().ok()).collect()
+}
+
+fn remember<K: Hash + Eq, V>(cache: &Mutex<LruCache<K, V>>, key: K, value: V) {
+    let mut cache = cache.lock();
+    cache.put(key, value);
+    if cache.len() > CACHED {
+        cache.pop_lru();
+    }
 }
 
 fn interleave(answers: [Option<&Arc<Answer>>; 2]) -> Vec<IpAddr> {

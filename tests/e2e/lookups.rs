@@ -4,9 +4,9 @@ use std::net::Ipv4Addr;
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
-use lab::address::{DNS, OTHER, OTHER_DNS, OTHER_V6, WEB};
-use lab::internet::records::RData;
+use lab::address::{DNS, OTHER, OTHER_DNS, OTHER_V6, WEB, WEB_V6};
 use lab::internet::records::rdata::{HTTPS, MX, SRV, SVCB, TXT};
+use lab::internet::records::{RData, RecordType};
 use lab::internet::{Dns, ResponseCode};
 
 use crate::lab;
@@ -182,11 +182,33 @@ fn only_the_name_and_type_of_an_allowed_query_leave() {
 #[ignore = "needs root: cargo xtask test"]
 fn a_name_in_the_hosts_file_has_no_other_address_and_follows_edits() {
     let lab = lab(&["pinned.example.com"]);
-    lab.internet.dns.set("pinned.example.com", &[WEB, lab::address::WEB_V6]);
+    lab.internet.dns.set("pinned.example.com", &[WEB, WEB_V6]);
     let addresses = "print({found[4][0] for found in socket.getaddrinfo('pinned.example.com', 443)})";
     for address in [OTHER, WEB] {
         lab.host.write_etc("hosts", &format!("127.0.0.1 localhost\n{address} pinned.example.com\n"));
         lab::eventually(address, || lab.python(addresses).ok() == format!("{{'{address}'}}"));
     }
     lab.internet.assert_never_saw("pinned.example.com");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_host_without_ipv6_connects_though_the_ipv6_address_is_found_first() {
+    let lab = lab(&["good.example.com"]);
+    lab.host.ip(&format!("route add unreachable {WEB_V6}/128"));
+    lab.internet.dns.set("good.example.com", &[WEB, WEB_V6]);
+    lab.internet.dns.delay(RecordType::A, Duration::from_millis(300));
+    assert_eq!(lab.python("print(https('good.example.com', OTHER))").ok(), "200");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn connections_do_not_each_wait_for_an_ipv6_address_that_never_comes() {
+    let lab = lab(&["good.example.com"]);
+    lab.internet.dns.delay(RecordType::AAAA, lab::PATIENCE);
+    let script =
+        "print({https('good.example.com', socket.gethostbyname('good.example.com')) for _ in range(20)})";
+    assert_eq!(lab.python(script).ok(), "{200}");
+    let asked = lab.internet.dns.queries().iter().filter(|query| query.kind == RecordType::AAAA).count();
+    assert!(asked < 20, "it was asked for {asked} times");
 }

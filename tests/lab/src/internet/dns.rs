@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::net::{IpAddr, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
 
 use hickory_proto::op::{Message, OpCode, ResponseCode};
 use hickory_proto::rr::rdata::CNAME;
@@ -16,6 +18,7 @@ use crate::address::{DNS, OTHER_DNS, WEB};
 #[derive(Default)]
 pub struct Dns {
     zone: Mutex<HashMap<String, Result<Vec<RData>, ResponseCode>>>,
+    delays: Mutex<HashMap<RecordType, Duration>>,
     queries: Mutex<Vec<Query>>,
 }
 
@@ -47,6 +50,11 @@ impl Dns {
         self.zone.lock().insert(name.into(), Err(code));
     }
 
+    /// Holds back every answer of this type over UDP.
+    pub fn delay(&self, kind: RecordType, by: Duration) {
+        self.delays.lock().insert(kind, by);
+    }
+
     pub fn queries(&self) -> Vec<Query> {
         self.queries.lock().clone()
     }
@@ -56,7 +64,7 @@ impl Dns {
         Name::from_ascii(format!("{text}.")).unwrap()
     }
 
-    fn answer(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+    fn answer(&self, bytes: &[u8]) -> Option<(Vec<u8>, Option<Duration>)> {
         let request = Message::from_vec(bytes).ok()?;
         let question = request.queries.first()?;
         let (mut name, kind) = (question.name().clone(), question.query_type());
@@ -79,7 +87,7 @@ impl Dns {
             let Some(RData::CNAME(target)) = records.first() else { break };
             name = target.0.clone();
         }
-        reply.to_vec().ok()
+        Some((reply.to_vec().ok()?, self.delays.lock().get(&kind).copied()))
     }
 }
 
@@ -89,12 +97,17 @@ pub(super) fn serve(internet: &Internet) {
             (internet.dns.clone(), internet.machine.enter(|| UdpSocket::bind((address, 53))).unwrap());
         socket.set_nonblocking(true).unwrap();
         internet.runtime.spawn(async move {
-            let socket = tokio::net::UdpSocket::from_std(socket).unwrap();
+            let socket = Arc::new(tokio::net::UdpSocket::from_std(socket).unwrap());
             let mut buffer = [0; 4096];
             while let Ok((length, client)) = socket.recv_from(&mut buffer).await {
-                if let Some(reply) = dns.answer(&buffer[..length]) {
-                    let _ = socket.send_to(&reply, client).await;
-                }
+                let Some((reply, delay)) = dns.answer(&buffer[..length]) else { continue };
+                let socket = socket.clone();
+                tokio::spawn(async move {
+                    if let Some(delay) = delay {
+                        tokio::time::sleep(delay).await;
+                    }
+                    socket.send_to(&reply, client).await
+                });
             }
         });
     }
@@ -105,7 +118,7 @@ pub(super) fn serve(internet: &Internet) {
             stream.read_exact(&mut length)?;
             let mut query = vec![0; u16::from_be_bytes(length).into()];
             stream.read_exact(&mut query)?;
-            let Some(reply) = dns.answer(&query) else { return Ok(()) };
+            let Some((reply, _)) = dns.answer(&query) else { return Ok(()) };
             stream.write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat())?;
         }
     });
