@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::UdpSocket,
-    sync::Semaphore,
+    task::JoinSet,
     time::timeout,
 };
 
@@ -26,10 +26,13 @@ use crate::{
 
 /// Queries waiting for the upstream resolver, for each listener. More are dropped, and the client retries.
 const MAX_WAITING: usize = 128;
+/// By either transport. A real query is a few hundred bytes at most.
+const MAX_QUERY: usize = 1500;
 
 pub async fn serve_datagrams(session: Arc<Session>, socket: Arc<UdpSocket>) {
-    let waiting = Arc::new(Semaphore::new(MAX_WAITING));
-    let mut buffer = vec![0; 1500];
+    // They end with this task, so that no late answer is noted for a run that has gone.
+    let mut waiting = JoinSet::new();
+    let mut buffer = vec![0; MAX_QUERY];
     while let Ok((length, peer)) = socket.recv_from(&mut buffer).await {
         super::pace::beat();
         let (session, socket, query) = (session.clone(), socket.clone(), buffer[..length].to_vec());
@@ -43,10 +46,11 @@ pub async fn serve_datagrams(session: Arc<Session>, socket: Arc<UdpSocket>) {
             }
         });
         // Most answers need no wait, and so no task.
-        if tokio::task::unconstrained(&mut reply).now_or_never().is_none()
-            && let Ok(place) = waiting.clone().try_acquire_owned()
-        {
-            tokio::spawn(reply.map(|()| drop(place)));
+        if tokio::task::unconstrained(&mut reply).now_or_never().is_none() {
+            while waiting.try_join_next().is_some() {}
+            if waiting.len() < MAX_WAITING {
+                waiting.spawn(reply);
+            }
         }
     }
 }
@@ -54,7 +58,9 @@ pub async fn serve_datagrams(session: Arc<Session>, socket: Arc<UdpSocket>) {
 pub async fn serve_stream(mut client: Wire) -> io::Result<()> {
     let connection = client.connection.clone();
     let patience = Duration::from_secs(30);
-    while let Ok(Ok(length)) = timeout(patience, client.read_u16()).await {
+    while let Ok(Ok(length)) = timeout(patience, client.read_u16()).await
+        && usize::from(length) <= MAX_QUERY
+    {
         let mut query = vec![0; length.into()];
         timeout(patience, client.read_exact(&mut query)).await??;
         let reply = connection

@@ -212,3 +212,25 @@ fn connections_do_not_each_wait_for_an_ipv6_address_that_never_comes() {
     let asked = lab.internet.dns.queries().iter().filter(|query| query.kind == RecordType::AAAA).count();
     assert!(asked < 20, "it was asked for {asked} times");
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn an_answer_that_comes_after_its_run_has_ended_leaves_no_file() {
+    let lab = lab(&["*.example.com"]);
+    lab.internet.dns.delay(RecordType::A, Duration::from_millis(500));
+    lab.python("udp().sendto(dns_query('first.example.com'), (DNS, 53))").ok();
+    // By the time of this answer, the first has come.
+    lab.python("socket.gethostbyname('second.example.com')").ok();
+    let left: Vec<_> = std::fs::read_dir(lab.home_path("state/runs")).unwrap().collect();
+    assert!(left.is_empty(), "{left:?}");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_query_over_tcp_may_be_no_longer_than_a_datagram() {
+    let script = r"
+        stream = connect(DNS, 53)
+        stream.sendall(b'\xff\xff')
+        print(attempt(lambda: stream.recv(1)))";
+    assert_eq!(lab(&[]).python(script).ok(), "b''");
+}
