@@ -51,7 +51,10 @@ impl Server {
             }
             let _ = channel.send(&farewell, &[]);
         }
-        self.runtime.sessions().iter().for_each(|session| drop(session.summary()));
+        for session in self.runtime.sessions() {
+            session.see_out();
+            session.summary();
+        }
         services.audit.flush(|_| true);
         if self.throwaway && farewell == Farewell::Stopped {
             let _ = fs::remove_dir_all(&services.home.root);

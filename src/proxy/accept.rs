@@ -39,15 +39,6 @@ pub struct Inlets {
 type Listener = Arc<AsyncFd<OwnedFd>>;
 
 impl Inlets {
-    pub fn serve(&self, session: &Arc<Session>) -> JoinSet<()> {
-        let mut tasks = JoinSet::new();
-        for (tcp, udp) in &self.sockets {
-            tasks.spawn(accept_forever(session.clone(), tcp.clone(), captured));
-            tasks.spawn(lookups::serve_datagrams(session.clone(), udp.clone()));
-        }
-        tasks
-    }
-
     /// Whether a connection or a query waits to be taken.
     pub fn have_input(&self) -> bool {
         let all = self.sockets.iter().flat_map(|(tcp, udp)| [tcp.as_fd(), udp.as_fd()]);
@@ -64,7 +55,11 @@ pub fn serve_capture(
     let adopt = |(tcp, udp)| Ok((watch(tcp)?, Arc::new(UdpSocket::from_std(udp)?)));
     let sockets = listeners.into_iter().map(adopt).collect::<io::Result<_>>()?;
     let inlets = session.inlets.get_or_init(|| Inlets { sockets });
-    let mut tasks = inlets.serve(session);
+    let mut tasks = JoinSet::new();
+    for (tcp, udp) in &inlets.sockets {
+        tasks.spawn(accept_forever(session.clone(), tcp.clone(), captured));
+        tasks.spawn(lookups::serve_datagrams(session.clone(), udp.clone()));
+    }
     tasks.spawn(lookups::watch_unfollowed(session.clone()));
     let ring =
         session.drops.lock().as_ref().ok_or(io::ErrorKind::InvalidInput)?.as_fd().try_clone_to_owned()?;

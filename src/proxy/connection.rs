@@ -37,7 +37,7 @@ pub struct Connection {
     pub approved: Mutex<Option<Target>>,
     /// Both sides are to get a reset, and not a clean end.
     pub broken: Arc<AtomicBool>,
-    /// Nothing of the client's waits to be passed on: its input has ended, or a server's answer is under way.
+    /// Nothing of the client's waits to be passed on: its input has ended, or a whole request is being answered.
     pub delivered: AtomicBool,
     pub closing: Notify,
 }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Session, accept::Inlets};
+use super::Session;
 
 /// How long to wait for a server that takes nothing more.
 const STALLED: Duration = Duration::from_secs(1);
@@ -16,23 +16,22 @@ const STEP: Duration = Duration::from_millis(1);
 
 impl Session {
     /// Blocks until what the run sent has been judged and passed on. Does nothing while its cgroup exists.
-    pub(super) fn see_out(self: &Arc<Self>) {
+    /// The run must still be served, and be told of reloads.
+    pub fn see_out(self: &Arc<Self>) {
         if self.info.cgroup_folder.exists() {
             return;
         }
         let (session, (done, wait)) = (self.clone(), mpsc::channel::<()>());
         // On the thread that listens, no connection is ever between the listener and the register.
         self.crew.listener().spawn(async move {
-            if let Some(inlets) = session.inlets.get() {
-                session.drain(inlets).await;
-            }
+            session.drain().await;
             drop(done);
         });
         let _ = wait.recv_timeout(LONGEST + STALLED);
     }
 
-    async fn drain(self: &Arc<Self>, inlets: &Inlets) {
-        let serving = inlets.serve(self);
+    async fn drain(&self) {
+        let Some(inlets) = self.inlets.get() else { return };
         let started = Instant::now();
         let (mut progress, mut moved) = ((0, 0), started);
         while moved.elapsed() < STALLED && started.elapsed() < LONGEST {
@@ -44,10 +43,9 @@ impl Session {
             }
             tokio::time::sleep(STEP).await;
         }
-        drop(serving);
         // A connection that is cut short writes its line as it goes.
-        self.close(None);
         while self.connection_count() > 0 && started.elapsed() < LONGEST {
+            self.close(None);
             tokio::time::sleep(STEP).await;
         }
     }

@@ -137,8 +137,7 @@ impl Session {
     }
 
     /// Logs what is outstanding, and sums up the run so far.
-    pub fn summary(self: &Arc<Self>) -> Summary {
-        self.see_out();
+    pub fn summary(&self) -> Summary {
         // More than the ring holds, yet an end even if the run goes on filling it.
         for _ in 0..8 {
             if !self.report_drops() {

@@ -18,7 +18,6 @@ const PROXY: &str = "proxy";
 
 pub(super) struct Run {
     pub session: Arc<Session>,
-
     _tasks: JoinSet<()>,
 }
 
@@ -94,7 +93,9 @@ impl Runtime {
 
     /// Ends a run's connections and forgets it. When this returns, its events are on disk.
     pub fn finish(&self, id: &str, how: &str) -> Option<Summary> {
-        let session = self.runs.lock().remove(id)?.session;
+        let session = self.runs.lock().get(id)?.session.clone();
+        session.see_out();
+        self.runs.lock().remove(id)?;
         let summary = session.summary();
         session.close(None);
         self.services.audit.flush(|run| run == id);

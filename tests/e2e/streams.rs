@@ -244,6 +244,49 @@ fn a_last_request_arrives_though_its_connection_has_had_an_answer() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn a_last_upload_arrives_though_its_answer_began_first() {
+    let lab = lab(&["good.example.com:9000"]);
+    let (report, received) = mpsc::channel();
+    lab.internet.tcp(9000, move |mut stream| {
+        let _head = stream.read(&mut [0; 1000])?;
+        stream.write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")?;
+        std::thread::sleep(Duration::from_millis(600));
+        let bytes = io::BufReader::new(stream).bytes().map_while(Result::ok);
+        report.send(bytes.take(6_000_000).count()).map_err(io::Error::other)
+    });
+    let script = r"
+        stream = connect('good.example.com', 9000)
+        stream.sendall(b'POST / HTTP/1.1\r\nHost: good.example.com\r\nContent-Length: 6000000\r\n\r\n')
+        assert read_head(stream)[0] == 200
+        stream.sendall(bytes(6_000_000))
+        os._exit(0)";
+    lab.python(script).ok();
+    assert_eq!(received.recv_timeout(PATIENCE), Ok(6_000_000));
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_reload_still_stops_an_upload_whose_command_has_exited() {
+    let lab = lab(&["good.example.com:9000"]);
+    let (report, accepted) = mpsc::channel();
+    lab.internet.tcp(9000, move |stream| report.send(stream).map_err(io::Error::other));
+    let script = "
+        stream = connect('good.example.com', 9000)
+        stream.settimeout(0.2)
+        print(attempt(lambda: stream.sendall(bytes(100_000_000))), flush=True)
+        os._exit(0)";
+    let mut run = lab.python(script).spawn();
+    run.expect("TIMEOUT");
+    std::thread::sleep(Duration::from_millis(200));
+    lab.allow(&[]);
+    lab.reload();
+    let end = io::copy(&mut accepted.recv_timeout(PATIENCE).unwrap(), &mut io::sink());
+    assert_eq!(end.map_err(|error| error.kind()), Err(io::ErrorKind::ConnectionReset));
+    run.wait().ok();
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn an_upload_that_a_reload_cuts_short_reaches_the_server_as_a_reset() {
     let lab = lab(&["good.example.com:9000"]);
     let (report, ended) = mpsc::channel();

@@ -80,8 +80,9 @@ impl Exchange {
             let client = upgrade.ok_or(io::ErrorKind::InvalidData.into()).map_err(broken)?;
             let server = hyper::upgrade::on(&mut response);
             *self.sequel.lock() = Some((client, Sequel::Upgraded(server, permit.clone())));
-        } else if !h2 {
-            // No end of input is read until the reply has ended, and a run must not wait for that.
+        } else if !h2 && Arc::strong_count(&permit) == 1 {
+            // The request's body has let go of the permit, so it is all sent. No end of input is read until the
+            // reply has ended, and a run must not wait for that.
             self.connection.delivered.store(true, Relaxed);
         }
         Ok(response.map(|inner| Either::Left(body(inner, !h2, swaps))))
