@@ -222,3 +222,17 @@ fn a_refused_upload_over_http_2_still_gets_its_explanation() {
     assert!(lab.sh(slow).ok().contains("OpenShell denied"));
     assert!(lab.internet.requests().is_empty());
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_long_head_passes_and_a_huge_one_is_refused() {
+    let lab = crate::lab(&["good.example.com:80"]);
+    let send = |size: usize| {
+        format!(r"request(connect('good.example.com', 80), 'good.example.com\r\nCookie: ' + 'a' * {size})")
+    };
+    let mut agent = lab.agent();
+    assert_eq!(agent.ask(&send(120_000)), "200");
+    assert_ne!(agent.ask(&send(400_000)), "200");
+    assert_eq!(lab.denied("good.example.com", 80)["rule"], "guard.malformed");
+    assert_eq!(lab.internet.requests().len(), 1);
+}

@@ -12,10 +12,7 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Exchange;
-
-/// More than hyper takes.
-const MAX_HEAD: usize = 512 << 10;
+use super::{Exchange, MAX_HEAD};
 
 pub(super) struct Watched<T> {
     pub client: T,

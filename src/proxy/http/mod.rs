@@ -44,6 +44,9 @@ use crate::{
     policy::{Builtin, Reason},
 };
 
+/// The longest head of a request. It also bounds the buffers that a client can have hyper keep.
+const MAX_HEAD: usize = 128 << 10;
+
 type Reply = Response<Either<forward::Body, Full<Bytes>>>;
 
 /// The requests of one client connection.
@@ -139,13 +142,14 @@ impl Exchange {
             builder
                 .auto_date_header(false)
                 .max_concurrent_streams(100)
-                .max_header_list_size(128 << 10)
+                .max_header_list_size(MAX_HEAD as u32)
                 .serve_connection(TokioIo::new(client), service)
                 .await
         } else {
             let mut builder = http1::Builder::new();
             builder
                 .half_close(true)
+                .max_buf_size(MAX_HEAD)
                 .preserve_header_case(true)
                 .auto_date_header(false)
                 .timer(TokioTimer::new());
