@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs::File,
+    fs::{File, Metadata},
     io::{self, BufRead, BufReader, Seek, SeekFrom},
     ops::ControlFlow,
     os::unix::fs::{FileExt, MetadataExt},
@@ -103,16 +103,8 @@ impl Reader {
         self.files.clear();
         loop {
             // Look for a newer file first, so that nothing written to this one before the rotation is missed.
-            let inode = current
-                .as_ref()
-                .map(|reader| reader.get_ref().metadata())
-                .transpose()?
-                .map(|metadata| metadata.ino());
-            let mut files = Self::open(&self.folder)?.files;
-            let ours = files
-                .iter()
-                .position(|(file, _)| file.metadata().ok().map(|metadata| metadata.ino()) == inode);
-            let newer = files.drain(ours.map_or(0, |position| position + 1)..).next();
+            let ours = current.as_ref().map(|reader| reader.get_ref().metadata()).transpose()?;
+            let newer = Self::open(&self.folder)?.file_after(ours.as_ref());
             while let Some(reader) = &mut current
                 && reader.read_until(b'\n', &mut line)? > 0
                 && line.ends_with(b"\n")
@@ -121,10 +113,23 @@ impl Reader {
                 line.clear();
             }
             match newer {
-                Some((file, _)) => (current, line) = (Some(BufReader::new(file)), Vec::new()),
+                Some(file) => (current, line) = (Some(BufReader::new(file)), Vec::new()),
                 None => std::thread::sleep(Duration::from_millis(50)),
             }
         }
+    }
+
+    /// If `ours` has been removed, the first that was last written no earlier.
+    fn file_after(self, ours: Option<&Metadata>) -> Option<File> {
+        let files = self.files.into_iter().filter_map(|(file, _)| Some((file.metadata().ok()?, file)));
+        let mut files: Vec<_> = files.collect();
+        if let Some(ours) = ours {
+            match files.iter().position(|(theirs, _)| theirs.ino() == ours.ino()) {
+                Some(position) => drop(files.drain(..=position)),
+                None => files.retain(|(theirs, _)| theirs.modified().ok() >= ours.modified().ok()),
+            }
+        }
+        files.into_iter().next().map(|(_, file)| file)
     }
 
     pub(super) fn forwards(&self, mut each: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {

@@ -151,3 +151,18 @@ fn the_log_carries_on_after_its_file_is_moved_or_its_folder_removed() {
     lab.run("curl -s https://third.example.com/").fails();
     assert!(lab.openshell("logs policy").ok().contains("third.example.com"));
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn follow_repeats_nothing_when_the_file_is_removed() {
+    let lab = lab(&[]);
+    lab.run("curl -s https://rotated.example.com/").fails();
+    fs::rename(lab.home_path("logs/policy.jsonl"), lab.home_path("logs/policy.1.jsonl")).unwrap();
+    lab.run("curl -s https://first.example.com/").fails();
+    let mut follower = lab.openshell("logs policy --follow --last 1").spawn();
+    follower.expect("first.example.com");
+    fs::remove_file(lab.home_path("logs/policy.jsonl")).unwrap();
+    lab.run("curl -s https://second.example.com/").fails();
+    let shown = follower.expect("second.example.com");
+    assert!(!shown.contains("rotated.example.com"), "{shown}");
+}
