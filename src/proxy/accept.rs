@@ -1,4 +1,4 @@
-//! Takes connections, queries and drop reports from a run, and finds out whose they are.
+//! Takes a run's connections, finds out whose they are, and hands each to its thread.
 
 use std::{
     io,
@@ -19,15 +19,14 @@ use tokio::{
 };
 
 use super::{
-    Session, connection::Connection, destination::Destination, http, lookups, report::Subject, route,
+    Session, connection::Connection, destination::Destination, drops, http, lookups, report::Subject, route,
     wire::Wire,
 };
 use crate::{
-    audit::{Event, Protocol},
+    audit::Protocol,
     capture::{Process, abi},
-    net::Host,
     os::raw,
-    policy::{Builtin, Outcome, Reason},
+    policy::{Builtin, Reason},
 };
 
 /// A run's listeners.
@@ -61,17 +60,7 @@ pub fn serve_capture(
         tasks.spawn(lookups::serve_datagrams(session.clone(), udp.clone()));
     }
     tasks.spawn(lookups::watch_unfollowed(session.clone()));
-    let ring =
-        session.drops.lock().as_ref().ok_or(io::ErrorKind::InvalidInput)?.as_fd().try_clone_to_owned()?;
-    let (ring, session) = (raw::watch_input(ring)?, session.clone());
-    tasks.spawn(async move {
-        while let Ok(mut ready) = ring.readable().await {
-            ready.clear_ready();
-            while session.report_drops() {
-                tokio::task::yield_now().await;
-            }
-        }
-    });
+    tasks.spawn(drops::watch(session.clone())?);
     Ok(tasks)
 }
 
@@ -150,8 +139,7 @@ fn start<F: Future<Output = io::Result<()>> + Send>(
 ) {
     let Some(connection) = Connection::open(session, process.clone()) else {
         reset_on_close(&stream);
-        let host =
-            session.book.lock().names(address.ip()).first().cloned().map_or(address.ip().into(), Host::Name);
+        let host = session.host_at(address.ip());
         session.deny(
             &process,
             Subject::new(Ok(&host), address.port(), Protocol::Tcp),
@@ -162,55 +150,13 @@ fn start<F: Future<Output = io::Result<()>> + Send>(
     session.crew.thread(connection.seat).spawn(async move {
         let Ok(stream) = tokio::net::TcpStream::from_std(stream) else { return };
         tokio::select! {
-                   biased;
-                   () = connection.closing.notified() => {}
-                   _ = serve(Wire::new(stream, connection.clone())) => {}
+            biased;
+            () = connection.closing.notified() => {}
+            _ = serve(Wire::new(stream, connection.clone())) => {}
         }
     });
 }
 
 fn reset_on_close(stream: &TcpStream) {
     let _ = sockopt::set_socket_linger(stream, Some(Duration::ZERO));
-}
-
-impl Session {
-    /// Logs a batch of the packets that the kernel dropped. True if there may be more.
-    pub(super) fn report_drops(&self) -> bool {
-        let mut drops = self.drops.lock();
-        let Some(drops) = drops.as_mut() else { return false };
-        const TOO_FAST: &str = "drops packets faster than they can be listed";
-        self.report_lost(drops.take_lost(), TOO_FAST);
-        for _ in 0..256 {
-            let Some(origin) = drops.take() else {
-                self.report_lost(drops.take_lost(), TOO_FAST);
-                return false;
-            };
-            let address = origin.destination.ip();
-            let host = self.book.lock().names(address).first().cloned().map_or(address.into(), Host::Name);
-            self.followed(&host);
-            let subject = Subject::new(Ok(&host), origin.destination.port(), origin.protocol);
-            self.deny(
-                &self.identifier.label(origin.pid, origin.comm),
-                subject,
-                Reason::Builtin(Builtin::NOT_TCP),
-            );
-        }
-        true
-    }
-
-    /// Counts denials of which nothing else is known.
-    fn report_lost(&self, count: u64, why: &str) {
-        if count > 0 {
-            self.tally.lock().others += count;
-            self.services.note_fault("ebpf", format!("run {} {why}", self.info.id));
-            let (run, sandbox) = (self.info.id.clone(), self.info.sandbox.to_string());
-            self.services.audit.overflow(&Event {
-                run,
-                sandbox,
-                count,
-                decision: Some(Outcome::Deny),
-                ..Event::default()
-            });
-        }
-    }
 }

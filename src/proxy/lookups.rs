@@ -91,6 +91,11 @@ impl Session {
         }
     }
 
+    /// The latest name for which the run was given the address, or else the address.
+    pub(super) fn host_at(&self, address: IpAddr) -> Host {
+        self.book.lock().names(address).first().cloned().map_or(address.into(), Host::Name)
+    }
+
     /// Whether the run was given this real address for the name.
     pub(super) fn gave_out(&self, address: IpAddr, name: &Name) -> bool {
         let stand_in = matches!(address, IpAddr::V4(v4) if self.services.settings.stand_ins.contains(&v4));

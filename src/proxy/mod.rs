@@ -7,6 +7,7 @@ pub mod connection;
 mod crew;
 pub mod destination;
 mod dial;
+mod drops;
 mod ending;
 pub mod http;
 mod judge;

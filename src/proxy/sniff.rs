@@ -122,7 +122,6 @@ impl Sniffer {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     fn hello(name: &str) -> Vec<u8> {

@@ -28,7 +28,6 @@ impl Wire {
 
     fn wrote(&self, result: io::Result<usize>) -> Poll<io::Result<usize>> {
         self.connection.traffic.received.fetch_add(*result.as_ref().unwrap_or(&0) as u64, Relaxed);
-
         Poll::Ready(result)
     }
 }
