@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::config::LogSettings;
+use crate::{config::LogSettings, os::paths::entries};
 
 pub const CURRENT: &str = "policy.jsonl";
 
@@ -77,8 +77,7 @@ pub fn rotated(folder: &Path) -> Vec<(u64, PathBuf)> {
     let number = |path: &Path| {
         path.file_name()?.to_str()?.strip_prefix("policy.")?.strip_suffix(".jsonl")?.parse().ok()
     };
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut files: Vec<_> = paths.filter_map(|path| Some((number(&path)?, path))).collect();
+    let mut files: Vec<_> = entries(folder).filter_map(|path| Some((number(&path)?, path))).collect();
     files.sort();
     files
 }

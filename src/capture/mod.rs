@@ -12,7 +12,7 @@ use std::{
 };
 
 pub use install::{Wall, governs, hide_kernel_types, install, uninstall};
-pub use maps::{Capture, Drops, Maps, Origin};
+pub use maps::{Capture, Drops, Maps};
 pub use process::{Identifier, Process};
 
 /// All that passes from the set-up to the gateway. It holds no program, so it can't detach one.

@@ -143,14 +143,12 @@ impl Network {
     /// Decides a question that names no process as for a program that no rule lists.
     pub fn probe(&self, probe: &Probe, audit: bool) -> Decision {
         let chain: Vec<PathBuf> = probe.process.iter().map(PathBuf::from).collect();
-        let path = RequestPath::new(probe.path.as_deref().unwrap_or("/"));
-        let request = (probe.method.is_some() || probe.path.is_some())
-            .then(|| (probe.method.as_deref().unwrap_or("GET"), &path));
+        let request = probe.request().map(|(method, path)| (method, RequestPath::new(path)));
         self.decide(&Query {
             host: &probe.target.host,
             port: probe.target.port,
             program: Program::Known(&chain),
-            request,
+            request: request.as_ref().map(|(method, path)| (*method, path)),
             audit,
         })
     }

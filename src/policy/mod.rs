@@ -32,4 +32,4 @@ pub(crate) use parse::keys;
 pub use parse::{program_path, sandbox_name};
 pub use pattern::{Breadth, HostPattern};
 pub use request_path::RequestPath;
-pub use verdict::{LOGGED_PATH, Verdict};
+pub use verdict::LOGGED_PATH;

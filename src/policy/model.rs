@@ -122,6 +122,14 @@ pub struct Probe {
     pub path: Option<String>,
 }
 
+impl Probe {
+    /// Its method and path, if it has either. The other is then that of `GET /`.
+    pub fn request(&self) -> Option<(&str, &str)> {
+        let (method, path) = (self.method.as_deref(), self.path.as_deref());
+        method.or(path).map(|_| (method.unwrap_or("GET"), path.unwrap_or("/")))
+    }
+}
+
 #[derive(Debug)]
 pub struct Expectation {
     pub action: Action,

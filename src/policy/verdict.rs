@@ -29,8 +29,7 @@ impl Policy {
     /// Looks no name up, so it says nothing of where a name leads.
     pub fn verdict(&self, probe: &Probe) -> Verdict {
         let decision = self.network.probe(probe, false);
-        let request = (probe.method.is_some() || probe.path.is_some())
-            .then(|| (probe.method.as_deref().unwrap_or("GET"), probe.path.as_deref().unwrap_or("/")));
+        let request = probe.request();
         Verdict {
             request: request.map(|(method, path)| (method.into(), path.into())),
             target: probe.target.clone(),

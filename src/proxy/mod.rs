@@ -28,6 +28,6 @@ mod wire;
 
 pub use accept::{serve_capture, serve_explicit};
 pub use connection::OpenConnection;
-pub use report::{Denial, Summary};
+pub use report::Summary;
 pub use services::Services;
 pub use session::{RunInfo, RunKind, Session};

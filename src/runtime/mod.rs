@@ -14,7 +14,7 @@ use std::{
 use anyhow::Result;
 use parking_lot::Mutex;
 pub use reload::{InForce, Reloaded, last_good};
-pub use status::{Health, RunStatus, SandboxStatus, Status};
+pub use status::Status;
 
 use crate::{policy::Folder, providers::Registry, proxy::Services};
 
