@@ -2,7 +2,7 @@
 
 use lab::{Lab, Process, Signal, address::OTHER};
 
-use crate::{counted, descriptors, fault, heavy, lab};
+use crate::{counted, descriptors, fault, heavy, lab, log};
 
 fn assert_enforced(agent: &mut Process) {
     assert_eq!(agent.ask("(http('good.example.com'), http('bad.example.com', OTHER))"), "(200, 403)");
@@ -18,6 +18,7 @@ fn assert_recovers(lab: &Lab, part: &str, agent: &mut Process) {
     lab::eventually(&format!("{part} is well"), || fault(lab, part).is_none());
     assert_enforced(agent);
     lab.internet.assert_never_saw(OTHER);
+    lab.internet.assert_never_saw("bad.example.com");
 }
 
 #[test]
@@ -34,7 +35,11 @@ fn a_full_disk() {
     assert_degraded_by(&lab, "log", "No space left");
     outside("rm filler").ok();
     assert_recovers(&lab, "log", &mut agent);
-    assert!(lab.openshell("logs policy").ok().contains("could not be written"));
+    agent.wait().ok();
+    let gap =
+        log(&lab).into_iter().find(|event| event["message"].to_string().contains("could not be written"));
+    let missed = gap.unwrap()["count"].as_u64().unwrap();
+    assert_eq!(missed + counted(&lab, "allow") + counted(&lab, "deny"), 105, "{missed} were missed");
 }
 
 #[test]
@@ -84,7 +89,8 @@ fn full_kernel_maps() {
     agent.ask("len([udp().sendto(b'', (DNS, 53)) for _ in range(40000)])");
     lab::kill(gateway, Signal::SIGCONT);
     assert_eq!(agent.ask("read_head(waiting)"), "ECONNRESET");
-    assert_degraded_by(&lab, "ebpf", "run ");
+    let why = lab::wait_for("ebpf is degraded", || fault(&lab, "ebpf"));
+    assert!(why.contains("the kernel's map") || why.contains("drops packets"), "{why}");
     assert_recovers(&lab, "ebpf", &mut agent);
     agent.wait().ok();
     assert_eq!(counted(&lab, "deny"), 20_002);

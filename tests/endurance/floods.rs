@@ -53,9 +53,13 @@ fn connections() {
                 held.append(stream)
         print('flooding')
         input()
+        # Each takes two descriptors, and a tenth of the room is kept for others.
+        limit = min(16384, resource.getrlimit(resource.RLIMIT_NOFILE)[1] * 0.45)
+        assert limit * 0.9 < len(held) <= limit, len(held)
         print(len(held), 'held')",
     );
-    assert!(last.strip_suffix(" held").unwrap().parse::<u32>().unwrap() <= 16384);
+    let held: u64 = last.strip_suffix(" held").unwrap().parse().unwrap();
+    lab::eventually("each of the rest is counted", || crate::counted(&lab, "deny") == 18000 - held);
     assert!(lab.decisions("deny").iter().any(|event| event["rule"] == "limit.connections"));
 }
 
@@ -72,6 +76,11 @@ fn slow_hellos() {
             attempt(lambda: held[-1].sendall(unfinished))
         print('flooding')
         input()
+        import select
+        answered = select.poll()
+        for stream in held:
+            answered.register(stream, select.POLLIN)
+        assert len(answered.poll(0)) >= 5000 - 256
         print('5000 unfinished hellos')",
     );
     assert!(lab.decisions("deny").iter().any(|event| event["rule"] == "limit.hellos"));
@@ -88,6 +97,29 @@ fn stalled_readers() {
         input()
         assert all(stream.recv(1) for stream in held)
         print('500 stalled readers')",
+    );
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test --endurance"]
+fn busy_connections() {
+    beside_a_neighbour(
+        "
+        import threading
+        def download():
+            stream, buffer = connect('good.example.com', 7001), bytearray(1 << 20)
+            while stream.recv_into(buffer):
+                pass
+        def knock():
+            while attempt(lambda: http('bad.example.com', OTHER)) == 403:
+                pass
+        threads = [threading.Thread(target=work, daemon=True) for work in [download, knock] * 8]
+        for thread in threads:
+            thread.start()
+        print('flooding')
+        input()
+        assert all(thread.is_alive() for thread in threads)
+        print('8 downloads and 8 denied clients')",
     );
 }
 

@@ -40,6 +40,7 @@ fn eight_thousand_connections_outlast_a_thousand_reloads() {
     let rounds: u64 = client.ask("stop").parse().unwrap();
     client.wait().ok();
 
+    assert!(rounds > 0);
     assert_eq!((counted(&lab, "allow"), counted(&lab, "deny")), (8000 + rounds, rounds));
     lab.internet.assert_never_saw("bad.example.com");
     lab.internet.assert_never_saw(lab::address::OTHER);
@@ -49,4 +50,40 @@ fn eight_thousand_connections_outlast_a_thousand_reloads() {
     println!(
         "{rounds} rounds; descriptors and kB: {before:?} before, {after:?} after; {busy} kB with all open"
     );
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test --endurance"]
+fn no_connection_that_is_opened_during_a_reload_outlasts_its_denial() {
+    let lab = lab(&["good.example.com:7000"]);
+    let _server = start_server(&lab);
+    let script = "
+        import collections, threading
+        address, held = socket.gethostbyname('good.example.com'), collections.deque(maxlen=1000)
+        def open_forever():
+            while True:
+                stream = attempt(lambda: connect(address, 7000))
+                if not isinstance(stream, str) and attempt(lambda: echo(stream)) == 'ping':
+                    held.append(stream)
+        for _ in range(8):
+            threading.Thread(target=open_forever, daemon=True).start()
+        while input() == 'allowed':
+            while len(held) < 20:
+                time.sleep(0.001)
+            input('open\\n')
+            survivors = 0
+            while held:
+                stream = held.pop()
+                stream.settimeout(10)
+                survivors += attempt(lambda: stream.recv(1)) == 'TIMEOUT'
+            print(survivors)";
+    let mut client = heavy(&lab, script).spawn();
+    for _ in 0..200 {
+        assert_eq!(client.ask("allowed"), "open");
+        lab.allow(&[]);
+        lab.reload();
+        assert_eq!(client.ask("denied"), "0");
+        lab.allow(&["good.example.com:7000"]);
+        lab.reload();
+    }
 }

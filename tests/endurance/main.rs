@@ -79,10 +79,15 @@ fn memory(pid: u32, field: &str) -> u64 {
         .unwrap()
 }
 
-/// Listed or not, in all the log's files.
+/// From all the log's files.
+fn log(lab: &Lab) -> Vec<Value> {
+    let lines = lab.openshell("logs policy --all --json").ok();
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// Listed or not.
 fn counted(lab: &Lab, decision: &str) -> u64 {
-    let lines = lab.openshell("logs policy --json").ok();
-    let events = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let events = log(lab).into_iter();
     events.filter(|event| event["decision"] == decision).map(|event| event["count"].as_u64().unwrap()).sum()
 }
 
