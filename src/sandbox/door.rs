@@ -104,7 +104,14 @@ fn knock(home: &Home, which: Choice) -> Result<Channel> {
     match runs.as_slice() {
         [] if which.run.is_none() && which.sandbox.is_none() => bail!("no run is under way"),
         [] => bail!("no such run is under way; `openshell status` lists them"),
-        [run] => Channel::connect(&home.run_file(&run.id, "sock")).context("the run has ended"),
+        [run] => {
+            // A run makes its socket just after it has registered.
+            let socket = home.run_file(&run.id, "sock");
+            for _ in (0..100).take_while(|_| !socket.exists()) {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+            Channel::connect(&socket).context("the run has ended")
+        }
         runs => {
             let lines = runs.iter().map(|run| {
                 format!(

@@ -98,7 +98,6 @@ pub fn run(
         search: Vec::new(),
     };
     let door = Arc::new(Door { keeper: keeper.clone(), inbox, variables, view, runtime: OnceLock::new() });
-    let knocks = Channel::listen(&home.run_file(&id, "sock")).context("making the run's socket")?;
     let cut_off = Arc::new(AtomicBool::new(false));
     let stop = {
         let (door, cut_off) = (door.clone(), cut_off.clone());
@@ -108,11 +107,13 @@ pub fn run(
             false
         }
     };
-    let link = Link::open(home, &options.gateway_arguments, info, loaded.folder.fingerprint(), handoff, stop);
-    let link = link.inspect_err(|_| home.remove_run_files(&id))?;
+    let link =
+        Link::open(home, &options.gateway_arguments, info, loaded.folder.fingerprint(), handoff, stop)?;
     drop(loaded);
 
     let exit = (|| {
+        // Only now, when the gateway would remove it if we were killed.
+        let knocks = Channel::listen(&home.run_file(&id, "sock")).context("making the run's socket")?;
         options
             .publish
             .into_iter()
