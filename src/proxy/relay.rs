@@ -155,8 +155,8 @@ async fn bulk(from: &TcpStream, to: &TcpStream, count: &AtomicU64) -> io::Result
             let drain = || Ok(splice(output, None, to, None, lease.held, SpliceFlags::NONBLOCK)?);
             let Ok(moved) = to.async_io(Interest::WRITABLE, drain).await else { return Ok(false) };
             lease.held -= moved;
+            count.fetch_add(moved as u64, Relaxed);
         }
-        count.fetch_add(length as u64, Relaxed);
         if length < BUFFER / 4 {
             return Ok(true);
         }
