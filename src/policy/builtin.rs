@@ -27,6 +27,7 @@ builtins! {
     NOT_TCP "guard.not-tcp" "only TCP and DNS leave a sandbox"
     CONNECTIONS "limit.connections" "the sandbox has as many connections open as it may"
     HELLOS "limit.hellos" "the run has as many long, unfinished hellos and request lines as it may"
+    HTTP "limit.http" "the run has as many plain-HTTP and inspected connections open as it may"
     GONE "sandbox.removed" "no policy file defines this run's sandbox any more"
     APPROVED "ask.approved" "a person allowed it"
     DECLINED "ask.declined" "a person denied it"

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Notify;
 
-use super::{Session, permit::Grant};
+use super::{Session, permit::Grant, services::Slot};
 use crate::{
     audit::{Protocol, Traffic},
     capture::Process,
@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub struct Connection {
-    pub id: usize,
+    pub(super) slot: Slot,
     pub session: Arc<Session>,
     /// Which of the run's threads serves it.
     pub seat: usize,
@@ -61,7 +61,7 @@ impl Connection {
     /// `None` when the sandbox has as many as it may.
     pub fn open(session: &Arc<Session>, process: Arc<Process>) -> Option<Arc<Self>> {
         let connection = Arc::new(Self {
-            id: session.services.enter(&session.info.sandbox)?,
+            slot: session.services.enter(&session.info.sandbox)?,
             session: session.clone(),
             seat: session.crew.join(),
             process,
@@ -74,7 +74,7 @@ impl Connection {
             delivered: AtomicBool::new(false),
             closing: Notify::new(),
         });
-        session.connections.lock().insert(connection.id, Arc::downgrade(&connection));
+        session.connections.lock().insert(connection.slot.id, Arc::downgrade(&connection));
         Some(connection)
     }
 
@@ -92,7 +92,7 @@ impl Connection {
     pub fn describe(&self) -> Option<OpenConnection> {
         let grant = self.grants.lock().last()?.clone();
         Some(OpenConnection {
-            id: self.id,
+            id: self.slot.id,
             sandbox: self.session.info.sandbox.clone(),
             run: self.session.info.id.clone(),
             target: grant.intent.target.clone(),
@@ -110,8 +110,7 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.traffic.lasted_micros.store(self.started.elapsed().as_micros().max(1) as u64, Relaxed);
-        self.session.connections.lock().remove(&self.id);
+        self.session.connections.lock().remove(&self.slot.id);
         self.session.crew.leave(self.seat);
-        self.session.services.leave(&self.session.info.sandbox);
     }
 }

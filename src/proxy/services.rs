@@ -36,10 +36,17 @@ pub struct Services {
     /// How many connections the limit on open files leaves room for.
     capacity: usize,
     open: Mutex<HashMap<Arc<str>, usize>>,
-    pub last_connection: AtomicUsize,
+    last_connection: AtomicUsize,
     own_addresses: Mutex<Option<(Instant, Vec<IpAddr>)>>,
     /// Recent trouble, by the part that had it.
     faults: Mutex<HashMap<&'static str, (Instant, String)>>,
+}
+
+/// One of a sandbox's open connections, counted until it is dropped.
+pub(super) struct Slot {
+    pub id: usize,
+    services: Arc<Services>,
+    sandbox: Arc<str>,
 }
 
 impl Services {
@@ -67,7 +74,7 @@ impl Services {
     }
 
     /// Counts a connection in. A sandbox may take nine tenths of the room that the others leave.
-    pub fn enter(&self, sandbox: &Arc<str>) -> Option<usize> {
+    pub(super) fn enter(self: &Arc<Self>, sandbox: &Arc<str>) -> Option<Slot> {
         let mut open = self.open.lock();
         let all: usize = open.values().sum();
         let own = open.entry(sandbox.clone()).or_default();
@@ -79,14 +86,8 @@ impl Services {
             return None;
         }
         *own += 1;
-        Some(self.last_connection.fetch_add(1, Ordering::Relaxed) + 1)
-    }
-
-    pub fn leave(&self, sandbox: &Arc<str>) {
-        let mut open = self.open.lock();
-        if open.get_mut(sandbox).map(|own| std::mem::replace(own, *own - 1)) == Some(1) {
-            open.remove(sandbox);
-        }
+        let id = self.last_connection.fetch_add(1, Ordering::Relaxed) + 1;
+        Some(Slot { id, services: self.clone(), sandbox: sandbox.clone() })
     }
 
     /// Whether the address is one of this machine's. When that can't be found out, it is.
@@ -121,5 +122,14 @@ impl Services {
             .get(part)
             .filter(|(at, _)| at.elapsed() < Duration::from_secs(5))
             .map(|(_, why)| why.clone())
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let mut open = self.services.open.lock();
+        if open.get_mut(&self.sandbox).map(|own| std::mem::replace(own, *own - 1)) == Some(1) {
+            open.remove(&self.sandbox);
+        }
     }
 }

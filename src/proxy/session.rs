@@ -66,6 +66,8 @@ pub struct Session {
     pub(super) unfollowed: Mutex<Unfollowed>,
     pub(super) lookup_refused: Notify,
     pub(super) unfinished: Arc<Semaphore>,
+    /// Room for connections whose requests are read.
+    pub(super) exchanges: Arc<Semaphore>,
     pub(super) tally: Mutex<Tally>,
     pub(super) connections: Mutex<HashMap<usize, Weak<Connection>>>,
     /// What a person allowed or denied for the rest of the run.
@@ -94,6 +96,7 @@ impl Session {
             unfollowed: Mutex::default(),
             lookup_refused: Notify::new(),
             unfinished: Arc::new(Semaphore::new(super::sniff::MAX_UNFINISHED)),
+            exchanges: Arc::new(Semaphore::new(super::http::MAX_EXCHANGES)),
             tally: Mutex::default(),
             connections: Mutex::default(),
             answers: Mutex::default(),
@@ -128,7 +131,7 @@ impl Session {
     pub fn close(&self, id: Option<usize>) -> bool {
         self.live()
             .iter()
-            .filter(|connection| id.is_none_or(|id| id == connection.id))
+            .filter(|connection| id.is_none_or(|id| id == connection.slot.id))
             .map(|connection| connection.close())
             .count()
             > 0

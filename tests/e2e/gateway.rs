@@ -145,3 +145,14 @@ fn only_the_owner_can_use_the_control_socket() {
     lab.openshell("stop --force").uid(USER_ID).output();
     assert_eq!(lab.gateway_pid(), gateway);
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn each_server_that_one_http_connection_keeps_counts_against_the_limit() {
+    let lab = lab(&["*.example.com:80"]);
+    lab.write_home("config.yaml", "max_connections: 3\n");
+    let script = "
+        stream = connect('h0.example.com', 80)
+        print([request(stream, f'h{n}.example.com') for n in [0, 1, 2, 3, 0]])";
+    assert_eq!(lab.python(script).ok(), "[200, 200, 200, 502, 200]");
+}

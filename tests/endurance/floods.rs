@@ -10,6 +10,10 @@ const RULES: &str = "allow: [{host: good.example.com, ports: [80, 443, 7000, 700
 
 /// Runs `script`, which prints `flooding`, and a last line when it is done. Returns that line.
 fn beside_a_neighbour(script: &str) -> (Lab, String) {
+    within_memory(250_000, script)
+}
+
+fn within_memory(kilobytes: u64, script: &str) -> (Lab, String) {
     let lab = lab(&[]);
     lab.network(RULES);
     lab.write_home("policies/other.yaml", Install::policy_text("other", RULES));
@@ -37,7 +41,7 @@ fn beside_a_neighbour(script: &str) -> (Lab, String) {
         "{last}; at worst {:?} for the neighbour and {:?} for the dashboard; peak {peak} kB",
         worst[0], worst[1]
     );
-    assert!(peak < 250_000);
+    assert!(peak < kilobytes);
     (lab, last)
 }
 
@@ -84,6 +88,24 @@ fn slow_hellos() {
         print('5000 unfinished hellos')",
     );
     assert!(lab.decisions("deny").iter().any(|event| event["rule"] == "limit.hellos"));
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test --endurance"]
+fn slow_requests() {
+    let (lab, _) = within_memory(
+        900_000,
+        "
+        held = []
+        for _ in range(5000):
+            held.append(connect(OTHER, 80))
+            attempt(lambda: held[-1].sendall(b'GET / HTTP/1.1\\r\\nX: ' + b'x' * 125_000))
+        print('flooding')
+        input()
+        print('5000 unfinished requests')",
+    );
+    lab::eventually("each of the rest is counted", || crate::counted(&lab, "deny") == 5000 - 2048);
+    assert!(lab.decisions("deny").iter().all(|event| event["rule"] == "limit.http"));
 }
 
 #[test]

@@ -90,7 +90,7 @@ pub fn http2(door: Door, frames: &[u8], step: usize) {
 fn serve(door: Door, bytes: &[u8], step: usize, h2: bool) -> Vec<u8> {
     let client = Client::new(bytes, step);
     let heard = client.heard.clone();
-    let exchange = Exchange::new(Connection::open(&SESSION, Arc::default()).unwrap(), door, None);
+    let exchange = Exchange::new(Connection::open(&SESSION, Arc::default()).unwrap(), door, None).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let _ = runtime.block_on(exchange.serve(client, h2));
     drop(runtime);

@@ -15,18 +15,42 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::proxy::connection::Connection;
+use crate::{
+    policy::Builtin,
+    proxy::{connection::Connection, services::Slot},
+};
 
 pub(super) struct Line {
     stream: TcpStream,
     broken: Arc<AtomicBool>,
     /// The client's own end has been passed on, and a reset would discard what is still on its way.
     ended: bool,
+    _claim: Claim,
+}
+
+/// A socket's share of the gateway's descriptors.
+pub(super) struct Claim {
+    _among: Arc<()>,
+    _slot: Option<Slot>,
+}
+
+impl Claim {
+    /// A client's first socket to a server comes with its connection. Each further one counts as a connection.
+    pub fn new(lines: &Arc<()>, client: &Connection) -> io::Result<Self> {
+        let session = &client.session;
+        let slot = || {
+            session
+                .services
+                .enter(&session.info.sandbox)
+                .ok_or_else(|| io::Error::other(Builtin::CONNECTIONS.explanation))
+        };
+        Ok(Self { _slot: (Arc::strong_count(lines) > 1).then(slot).transpose()?, _among: lines.clone() })
+    }
 }
 
 impl Line {
-    pub fn new(stream: TcpStream, client: &Connection) -> Self {
-        Self { stream, broken: client.broken.clone(), ended: false }
+    pub fn new(stream: TcpStream, client: &Connection, _claim: Claim) -> Self {
+        Self { stream, broken: client.broken.clone(), ended: false, _claim }
     }
 
     /// Nothing more leaves once the connection is broken: no data, and no FIN or TLS close that would pass for its end.

@@ -26,7 +26,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    sync::watch,
+    sync::{OwnedSemaphorePermit, watch},
 };
 use tokio_rustls::TlsAcceptor;
 
@@ -47,6 +47,9 @@ use crate::{
 /// The longest head of a request. It also bounds the buffers that a client can have hyper keep.
 const MAX_HEAD: usize = 128 << 10;
 
+/// For each run. These connections have buffers, which one that is passed through does not.
+pub(super) const MAX_EXCHANGES: usize = 2048;
+
 type Reply = Response<Either<forward::Body, Full<Bytes>>>;
 
 /// The requests of one client connection.
@@ -60,6 +63,9 @@ pub struct Exchange {
     ambiguous: AtomicBool,
     /// Never sent on: its drop tells the servers' connections that the client's has ended.
     alive: watch::Sender<()>,
+    /// Each socket to a server holds a clone.
+    lines: Arc<()>,
+    _place: OwnedSemaphorePermit,
 }
 
 /// How the client came in.
@@ -83,12 +89,13 @@ pub async fn serve_plain(
     destination: Destination,
     early: Option<Early>,
 ) -> io::Result<()> {
-    Exchange::new(client.connection.clone(), Door::Stream(destination), early).serve(client, h2).await
+    Exchange::new(client.connection.clone(), Door::Stream(destination), early)?.serve(client, h2).await
 }
 
 /// Ends the client's TLS as the host that its hello named. Nothing is dialled until a request is allowed.
 pub async fn serve_inspected(client: Wire, destination: Destination) -> io::Result<()> {
     let (connection, session) = (client.connection.clone(), client.connection.session.clone());
+    let exchange = Exchange::new(connection.clone(), Door::Inspected(destination.clone()), None)?;
     let config = session
         .services
         .authority(&session.info.sandbox)
@@ -103,11 +110,11 @@ pub async fn serve_inspected(client: Wire, destination: Destination) -> io::Resu
         return Ok(());
     };
     let h2 = client.get_ref().1.alpn_protocol() == Some(b"h2");
-    Exchange::new(connection, Door::Inspected(destination), None).serve(client, h2).await
+    exchange.serve(client, h2).await
 }
 
 pub async fn serve_explicit(client: Wire, token: Option<Arc<str>>) -> io::Result<()> {
-    Exchange::new(client.connection.clone(), Door::Explicit(token), None).serve(client, false).await
+    Exchange::new(client.connection.clone(), Door::Explicit(token), None)?.serve(client, false).await
 }
 
 /// A 403 for a client whose request we have not parsed.
@@ -118,8 +125,18 @@ pub fn forbidden_bytes(refusal: &Refusal) -> Vec<u8> {
 }
 
 impl Exchange {
-    pub fn new(connection: Arc<Connection>, door: Door, early: Option<Early>) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn new(connection: Arc<Connection>, door: Door, early: Option<Early>) -> io::Result<Arc<Self>> {
+        let Ok(_place) = connection.session.exchanges.clone().try_acquire_owned() else {
+            door.refuse(&connection, Builtin::HTTP);
+            let run = &connection.session.info.id;
+            connection.session.services.note_fault(
+                "connections",
+                format!("run {run} is at its limit of {MAX_EXCHANGES} HTTP connections"),
+            );
+            connection.close();
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        };
+        Ok(Arc::new(Self {
             connection,
             door,
             early: Mutex::new(early),
@@ -127,7 +144,9 @@ impl Exchange {
             sequel: Mutex::default(),
             ambiguous: AtomicBool::new(false),
             alive: watch::Sender::default(),
-        })
+            lines: Arc::default(),
+            _place,
+        }))
     }
 
     pub async fn serve(
@@ -161,7 +180,8 @@ impl Exchange {
         };
         if let Err(error) = served {
             if error.is_parse() {
-                self.refuse_unread();
+                // hyper has answered it itself.
+                self.door.refuse(&self.connection, Builtin::MALFORMED);
             }
             return Err(io::Error::other(error));
         }
@@ -220,6 +240,15 @@ impl Exchange {
             return Ok(Response::new(Either::Right(Full::default())));
         }
         self.forward(request, permit).await
+    }
+}
+
+impl Door {
+    /// Logs a denial that no request was read for.
+    fn refuse(&self, connection: &Connection, why: Builtin) {
+        if let Self::Stream(destination) | Self::Inspected(destination) = self {
+            connection.refuse(&destination.intent(Protocol::Http), Reason::Builtin(why));
+        }
     }
 }
 

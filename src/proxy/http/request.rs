@@ -98,13 +98,6 @@ impl Exchange {
         let all = [intent.clone()].into_iter().chain(others);
         all.min_by_key(|intent| self.connection.decide(&policy, intent).outcome).unwrap_or(intent)
     }
-
-    /// Logs a request that hyper would not parse, and has answered itself.
-    pub(super) fn refuse_unread(&self) {
-        if let Door::Stream(destination) | Door::Inspected(destination) = &self.door {
-            self.connection.refuse(&destination.intent(Protocol::Http), Reason::Builtin(Builtin::MALFORMED));
-        }
-    }
 }
 
 /// A request's method, and those that it asks the server to use in its place.

@@ -13,7 +13,11 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{Door, Exchange, forward::Body, line::Line};
+use super::{
+    Door, Exchange,
+    forward::Body,
+    line::{Claim, Line},
+};
 use crate::{
     net::Target,
     proxy::{Services, outbound, permit::Permit},
@@ -54,6 +58,7 @@ impl Exchange {
                 return permit.settle(server.address).map(|()| server);
             }
         }
+        let claim = Claim::new(&self.lines, &self.connection)?;
         let stream = match (early, proxy) {
             (Some(stream), _) => stream,
             (None, Some(proxy)) => {
@@ -61,7 +66,7 @@ impl Exchange {
             }
             (None, None) => permit.dial().await?,
         };
-        let stream = Line::new(stream, &self.connection);
+        let stream = Line::new(stream, &self.connection, claim);
         let sender = if secure {
             let stream = outbound::secure(stream, &target.host, h2).await?;
             let h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
