@@ -30,6 +30,11 @@ impl<T> Watched<T> {
         let Some(mut head) = self.head.take() else { return };
         if !head.is_empty() {
             head.extend_from_slice(read);
+            // Only a line's end can finish it, so one that comes byte by byte is not parsed again for each.
+            if !read.contains(&b'\n') {
+                self.head = Some(head).filter(|head| head.len() < MAX_HEAD);
+                return;
+            }
         }
         let mut headers = [httparse::EMPTY_HEADER; 100];
         let mut request = httparse::Request::new(&mut headers);
