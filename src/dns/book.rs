@@ -6,7 +6,7 @@ use std::{
     io::Write,
     net::{IpAddr, Ipv4Addr},
     os::unix::fs::OpenOptionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use ipnet::Ipv4Net;
@@ -24,6 +24,8 @@ pub struct Book {
     real: LruCache<IpAddr, Vec<Name>>,
     stand_ins: LruCache<Ipv4Addr, Name>,
     by_name: HashMap<Name, Ipv4Addr>,
+    /// Every stand-in before this one is in use. A journal that lost a line leaves gaps after it.
+    unused: Ipv4Addr,
     journal: Option<Journal>,
 }
 
@@ -41,10 +43,11 @@ impl Book {
             real: LruCache::unbounded(),
             stand_ins: LruCache::unbounded(),
             by_name: HashMap::new(),
+            unused: Ipv4Addr::from_bits(block.network().to_bits() + 1),
             journal: None,
         };
-        let text = path.as_ref().and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
-        let entries = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')?.split_once(' '));
+        let text = path.as_deref().map(whole_lines).unwrap_or_default();
+        let entries = text.lines().filter_map(|line| line.split_once(' '));
         for (address, name) in
             entries.filter_map(|(address, name)| address.parse().ok().zip(name.parse().ok()))
         {
@@ -69,6 +72,10 @@ impl Book {
 
     /// Notes that a real address was given for a name.
     pub fn bind(&mut self, address: IpAddr, name: &Name) {
+        // A server may give any address, and in the journal this one would pass for a stand-in.
+        if matches!(address, IpAddr::V4(v4) if self.block.contains(&v4)) {
+            return;
+        }
         let names = self.real.get_or_insert_mut(address, Vec::new);
         if names.first() != Some(name) {
             names.retain(|other| other != name);
@@ -87,8 +94,10 @@ impl Book {
             return *address;
         }
         let full = self.stand_ins.len() >= ADDRESSES.min((1 << (32 - self.block.prefix_len())) - 2);
-        let unused = Ipv4Addr::from_bits(self.block.network().to_bits() + 1 + self.stand_ins.len() as u32);
-        let address = self.stand_ins.peek_lru().filter(|_| full).map_or(unused, |(address, _)| *address);
+        while !full && self.stand_ins.contains(&self.unused) {
+            self.unused = Ipv4Addr::from_bits(self.unused.to_bits() + 1);
+        }
+        let address = self.stand_ins.peek_lru().filter(|_| full).map_or(self.unused, |(address, _)| *address);
         self.assign(address, name);
         address
     }
@@ -126,6 +135,16 @@ impl Book {
     }
 }
 
+/// Reads a journal, and cuts off an unfinished last line, which would spoil the next.
+fn whole_lines(path: &Path) -> String {
+    let bytes = fs::read(path).unwrap_or_default();
+    let end = memchr::memrchr(b'\n', &bytes).map_or(0, |last| last + 1);
+    if end < bytes.len() {
+        let _ = File::options().write(true).open(path).and_then(|file| file.set_len(end as u64));
+    }
+    String::from_utf8_lossy(&bytes[..end]).into_owned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -144,5 +163,29 @@ mod tests {
         let mut book = open();
         assert_eq!(book.names(given[1].into()), [name(14)]);
         assert_eq!(book.names(shared), [name(1), name(2)]);
+    }
+
+    #[test]
+    fn damage_to_the_journal_costs_only_the_damaged_lines() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("names");
+        let open = || Book::open("192.0.2.0/28".parse().unwrap(), Some(path.clone()));
+        fs::write(&path, b"192.0.2.1 \xff\n192.0.2.2 old.example\n192.0.2.3 unfini").unwrap();
+        let names = ["a.example", "old.example", "b.example"].map(|name| name.parse::<Name>().unwrap());
+        let mut book = open();
+        let given = names.each_ref().map(|name| book.stand_in(name));
+        assert_eq!(given.map(|address| address.octets()[3]), [1, 2, 3]);
+        let mut book = open();
+        assert_eq!(given.map(|address| book.names(address.into()).to_vec()).concat(), names);
+    }
+
+    #[test]
+    fn a_server_cannot_rename_a_stand_in() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Book::open("192.0.2.0/28".parse().unwrap(), Some(folder.path().join("names")));
+        let (mut book, refused) = (open(), "refused.example".parse().unwrap());
+        let address = book.stand_in(&refused).into();
+        book.bind(address, &"allowed.example".parse().unwrap());
+        assert_eq!(open().names(address), [refused]);
     }
 }
