@@ -212,6 +212,12 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_neighbouring_cgroup_is_no_member() {
+        assert!(Identifier::is_member("1:cpu:/\n0::/run/a\n", "/run"));
+        assert!(!["0::/run2\n", "0::/run\r\n"].iter().any(|text| Identifier::is_member(text, "/run")));
+    }
+
+    #[test]
     fn a_trigger_is_what_a_person_calls_the_program() {
         for (line, expected) in [
             ("/usr/bin/curl https://a.example/skills/x/y", "curl"),

@@ -51,7 +51,7 @@ impl Place {
 
 /// What the text of a `/proc/PID/cgroup` gives for cgroup2, or for a version 1 `controller`.
 pub fn name_in<'t>(text: &'t str, controller: Option<&str>) -> Option<&'t Path> {
-    text.lines().find_map(|line| {
+    text.split('\n').find_map(|line| {
         let (controllers, name) = line.split_once(':')?.1.split_once(':')?;
         lists(controllers, controller.unwrap_or_default()).then(|| Path::new(name))
     })
