@@ -63,7 +63,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut echo: HeaderMap = sent.headers().clone();
     let target = sent.uri().to_string();
     for spelling in [target.replace(':', "%3A"), target] {
-        echo.append("location", HeaderValue::try_from(spelling).unwrap());
+        echo.append("location", HeaderValue::from_bytes(spelling.as_bytes()).unwrap());
     }
     swap.undo(&mut echo);
     assert!(!echo.values().any(|value| shows_key(value.as_bytes())), "{echo:?}");
