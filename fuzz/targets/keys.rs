@@ -65,6 +65,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for spelling in [target.replace(':', "%3A"), target] {
         echo.append("location", HeaderValue::from_bytes(spelling.as_bytes()).unwrap());
     }
+    let filled = |headers: &HeaderMap| headers.values().filter(|value| !value.is_empty()).count();
+    let before = filled(&echo);
     swap.undo(&mut echo);
+    assert_eq!(filled(&echo), before);
     assert!(!echo.values().any(|value| shows_key(value.as_bytes())), "{echo:?}");
 });

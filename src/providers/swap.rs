@@ -72,7 +72,7 @@ impl Swap {
             let text = String::from_utf8_lossy(value.as_bytes());
             if pairs().any(|(sent, _)| text.contains(sent)) {
                 let clean = pairs().fold(text.into_owned(), |text, (sent, given)| text.replace(sent, given));
-                *value = clean.try_into().unwrap_or(HeaderValue::from_static(""));
+                *value = clean.into_bytes().try_into().unwrap_or(HeaderValue::from_static(""));
             }
         }
     }
@@ -142,6 +142,14 @@ mod tests {
             .headers()
             .values()
             .fold(request.uri().to_string(), |text, value| format!("{text} {}", value.to_str().unwrap()))
+    }
+
+    #[test]
+    fn a_header_that_is_not_ascii_loses_only_the_key() {
+        let mut headers = HeaderMap::new();
+        headers.insert("location", HeaderValue::from_bytes("/café?key=12345678".as_bytes()).unwrap());
+        Swap::new("PH".into(), Secret("12345678".into())).undo(&mut headers);
+        assert_eq!(headers["location"].as_bytes(), "/café?key=PH".as_bytes());
     }
 
     #[test]
