@@ -12,7 +12,8 @@ await scene(async ({ agent, open }) => {
   const python = await agent();
   await shows(page.locator("#processes"), "lab", "python");
   await python("[http(name + '.example.com') for name in ['rare', 'often', 'often', 'often']]");
-  await shows(page.locator("#blocked li").first(), "often.example.com:80", "3");
+  await shows(page.locator("#blocked .tally").first(), "3");
+  await shows(page.locator("#blocked li").first(), "often.example.com:80");
   await shows(page.locator("#totals .deny"), "4");
 
   const kept =

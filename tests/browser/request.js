@@ -22,7 +22,7 @@ await scene(async ({ agent, open }) => {
   assert.equal(await get("/other"), "403");
 
   assert.equal(await get("/a%20--private%20--tcp%20b"), "403");
-  await shows(page.locator("#blocked li").first(), "3");
+  await shows(page.locator("#blocked .tally").first(), "3");
   await button(page.locator("#blocked"), "Allow api.example.com:80").click();
   await shows(change, "/a --private --tcp b");
   assert.doesNotMatch(await change.innerText(), /private: true|protocol: tcp/);
