@@ -30,15 +30,7 @@ fn curl_works_over_https_and_http() {
 #[ignore = "needs root: cargo xtask test"]
 fn git_clones() {
     let lab = lab(&["good.example.com"]);
-    lab.write("origin/README", "cloned");
-    let publish = "cd origin && git init -q && git add . \
-        && git -c user.name=Lab -c user.email=lab@example.com commit -qm First && git update-server-info";
-    lab.command("sh -c").arg(publish).ok();
-    let repository = lab.work.join("origin/.git");
-    lab.internet.route("/repo.git/", move |request| {
-        let file = request.target["/repo.git/".len()..].split('?').next().unwrap();
-        std::fs::read(repository.join(file)).map_or(Response::new("").status(404), Response::new)
-    });
+    lab.internet.route("/repo.git/", crate::repository(&lab, "/repo.git/"));
     assert_eq!(
         lab.sh("git clone -q https://good.example.com/repo.git copy && cat copy/README").ok(),
         "cloned"

@@ -141,17 +141,12 @@ fn git_clones_a_private_repository() {
         "{}providers: [github]\nenv: {{allow: [PATH, \"GIT_*\"]}}\n",
         Install::policy_text("lab", "allow: []")
     ));
-    lab.write("origin/README", "cloned");
-    let publish = "cd origin && git init -q && git add . \
-        && git -c user.name=Lab -c user.email=lab@example.com commit -qm First && git update-server-info";
-    lab.command("sh -c").arg(publish).ok();
-    let repository = lab.work.join("origin/.git");
+    let serve = crate::repository(&lab, "/me/repo.git/");
     lab.internet.route("/me/repo.git/", move |request| {
         if request.header("authorization") != Some(&basic("x-access-token:ghp_the-real-token")) {
             return Response::new("").status(401).header("www-authenticate", "Basic realm=\"GitHub\"");
         }
-        let file = request.target["/me/repo.git/".len()..].split('?').next().unwrap();
-        fs::read(repository.join(file)).map_or(Response::new("").status(404), Response::new)
+        serve(request)
     });
     let clone =
         lab.sh("git clone -q https://github.com/me/repo.git copy && cat copy/README && git config my.own");

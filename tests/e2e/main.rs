@@ -41,6 +41,7 @@ mod upstream_proxy;
 mod users;
 mod walls;
 
+use lab::internet::{Request, Response};
 use lab::{Install, Lab};
 
 /// The one that was built with these tests, unless `OPENSHELL_BINARY` names another.
@@ -65,6 +66,19 @@ fn user_lab(allowed: &[&str]) -> Lab {
 /// The binary and a scratch home, with no need for root.
 fn install() -> Install {
     Install::new(binary())
+}
+
+/// Makes a Git repository whose README says "cloned", and returns what serves it under `prefix`.
+fn repository(lab: &Lab, prefix: &'static str) -> impl Fn(&Request) -> Response + use<> {
+    lab.write("origin/README", "cloned");
+    let publish = "cd origin && git init -q && git add . \
+        && git -c user.name=Lab -c user.email=lab@example.com commit -qm First && git update-server-info";
+    lab.command("sh -c").arg(publish).ok();
+    let folder = lab.work.join("origin/.git");
+    move |request| {
+        let file = request.target[prefix.len()..].split('?').next().unwrap();
+        std::fs::read(folder.join(file)).map_or(Response::new("").status(404), Response::new)
+    }
 }
 
 /// A field of an event or a report, which must be a string.
