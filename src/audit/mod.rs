@@ -26,6 +26,8 @@ use crate::config::LogSettings;
 
 /// How many events stay in memory, for live viewers.
 const RECENT: usize = 5000;
+/// How many events from before the gateway's start the dashboard counts.
+pub const HISTORY: usize = 2000;
 
 pub struct Audit {
     pub folder: PathBuf,
@@ -50,7 +52,7 @@ struct Writer {
 
 impl Audit {
     pub fn start(folder: &Path, settings: LogSettings) -> std::io::Result<Arc<Self>> {
-        let history = Filter::default().search(&Reader::open(folder)?, 2000)?;
+        let history = Filter::default().search(&Reader::open(folder)?, HISTORY)?;
         let last_id = history.last().map_or(0, |event| event.id);
         let audit = Arc::new(Self {
             folder: folder.into(),

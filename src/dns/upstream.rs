@@ -204,7 +204,7 @@ impl Upstream {
 
 impl Sources {
     /// A name in /etc/hosts has the addresses given there, and none of the other family, as with `getaddrinfo`.
-    /// The answer expires at once, since the file may change.
+    /// The answer gets the shortest life, since the file may change.
     fn listed(&self, name: &rr::Name, kind: RecordType) -> Option<Lookup> {
         let query = |kind| Query::query(name.clone(), kind);
         let families = [RecordType::A, RecordType::AAAA];

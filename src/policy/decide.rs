@@ -70,7 +70,8 @@ impl Network {
     pub fn decide(&self, query: &Query) -> Decision {
         let mut rules = self.rules_for(query.host);
         // Whichever rule a request matches, it was read for the sake of them all.
-        let read = query.request.is_some() && rules.iter().any(|rule| rule.reads_requests_to(query.port));
+        let read = query.request.is_some()
+            && rules.iter().any(|rule| rule.ports.contains(query.port) && rule.reads_requests());
         rules.retain(|rule| applies(rule, query));
 
         // Until there is a request, a rule with methods or paths may or may not match.
@@ -211,12 +212,6 @@ fn applies(rule: &Rule, query: &Query) -> bool {
             && rule.paths.as_ref().is_none_or(|globs| path.matches(globs, in_doubt))
     };
     rule.ports.contains(query.port) && program() && query.request.is_none_or(request)
-}
-
-impl Rule {
-    pub(super) fn reads_requests_to(&self, port: u16) -> bool {
-        self.ports.contains(port) && (self.inspect || self.filters_requests())
-    }
 }
 
 impl Decision {

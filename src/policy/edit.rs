@@ -92,7 +92,7 @@ impl Draft {
         Ok(())
     }
 
-    /// For an allow with conditions, one on the same host and ports that has none.
+    /// For an allow with conditions, one with none on the same host and some of its ports.
     pub fn wider_allow(&self, new: &NewRule) -> Option<Arc<Rule>> {
         let unconditional = [&new.process, &new.methods, &new.paths].iter().all(|list| list.is_empty());
         let wider = |rule: &&Arc<Rule>| {

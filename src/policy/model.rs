@@ -177,8 +177,7 @@ impl Network {
     pub(super) fn compile(&mut self) {
         self.index = Index::new(&self.rules);
         self.names_programs = self.rules.iter().any(|rule| rule.process.is_some());
-        self.inspects =
-            !self.keyed.is_empty() || self.rules.iter().any(|rule| rule.inspect || rule.filters_requests());
+        self.inspects = !self.keyed.is_empty() || self.rules.iter().any(|rule| rule.reads_requests());
     }
 }
 
@@ -217,6 +216,10 @@ impl Rule {
     /// Its `paths`, as written.
     pub fn path_patterns(&self) -> &[String] {
         self.paths.as_ref().map_or(&[], |globs| &globs.written)
+    }
+
+    pub(super) fn reads_requests(&self) -> bool {
+        self.inspect || self.filters_requests()
     }
 
     pub fn filters_requests(&self) -> bool {

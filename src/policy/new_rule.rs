@@ -107,6 +107,13 @@ impl fmt::Display for NewRule {
     }
 }
 
+impl Rule {
+    /// What it says, less its place and its comment. Rules with equal terms are one rule.
+    pub fn terms(&self) -> NewRule {
+        NewRule { comment: None, ..self.into() }
+    }
+}
+
 impl From<&Rule> for NewRule {
     fn from(rule: &Rule) -> Self {
         Self {

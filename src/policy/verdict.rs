@@ -49,7 +49,7 @@ impl Policy {
 
     /// Whether a rule has the requests to a target read.
     pub fn reads_requests(&self, target: &Target) -> bool {
-        self.rules_on(target).any(|rule| rule.reads_requests_to(target.port))
+        self.network.inspects && self.rules_on(target).any(Rule::reads_requests)
     }
 
     /// The command that would allow a target, or else the reason why none would. Where rules have methods or

@@ -122,7 +122,7 @@ impl Connection {
         let own = services.is_own(address);
         if own && services.own_ports.get().is_none_or(|ports| ports.contains(&intent.target.port)) {
             Some(Reason::Builtin(Builtin::GATEWAY))
-        } else if matches!(address, IpAddr::V4(v4) if services.settings.stand_ins.contains(&v4)) {
+        } else if services.is_stand_in(address) {
             Some(Reason::Builtin(Builtin::STAND_IN))
         } else {
             policy.network.refuses(&self.query(policy, intent), decision, address, own)

@@ -98,8 +98,7 @@ impl Session {
 
     /// Whether the run was given this real address for the name.
     pub(super) fn gave_out(&self, address: IpAddr, name: &Name) -> bool {
-        let stand_in = matches!(address, IpAddr::V4(v4) if self.services.settings.stand_ins.contains(&v4));
-        !stand_in && self.book.lock().names(address).contains(name)
+        !self.services.is_stand_in(address) && self.book.lock().names(address).contains(name)
     }
 
     pub(super) fn report_unfollowed(&self, all: bool) {

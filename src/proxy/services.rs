@@ -90,6 +90,10 @@ impl Services {
         Some(Slot { id, services: self.clone(), sandbox: sandbox.clone() })
     }
 
+    pub fn is_stand_in(&self, address: IpAddr) -> bool {
+        matches!(address, IpAddr::V4(v4) if self.settings.stand_ins.contains(&v4))
+    }
+
     /// Whether the address is one of this machine's. When that can't be found out, it is.
     pub fn is_own(&self, address: IpAddr) -> bool {
         let mut cached = self.own_addresses.lock();

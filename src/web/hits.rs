@@ -9,12 +9,9 @@ use parking_lot::Mutex;
 
 use super::{App, events::catch_up};
 use crate::{
-    audit::Event,
+    audit::{Event, HISTORY},
     policy::{Network, NewRule, PolicySet, Reason, Rule},
 };
-
-/// How many events from before the gateway's start are counted.
-const HISTORY: u64 = 2000;
 
 /// By sandbox, then by a rule's `terms`.
 #[derive(Default)]
@@ -24,7 +21,7 @@ pub struct Hits(Mutex<HashMap<String, HashMap<NewRule, u64>>>);
 pub async fn count(app: Arc<App>) {
     let audit = &app.runtime.services.audit;
     let mut newest = audit.newest.subscribe();
-    let mut after = newest.borrow().saturating_sub(HISTORY);
+    let mut after = newest.borrow().saturating_sub(HISTORY as u64);
     while let Ok(latest) = newest.wait_for(|id| *id > after).await.map(|id| *id) {
         let (events, reached) = catch_up(audit, after).await.unwrap_or((Vec::new(), latest));
         let set = app.runtime.in_force().set.clone();
@@ -37,21 +34,16 @@ impl Hits {
     /// Each rule with its hits. Of two that say the same, the first has them.
     pub fn of<'a>(&self, sandbox: &str, rules: &'a [Arc<Rule>]) -> impl Iterator<Item = (u64, &'a Rule)> {
         let mut hits = self.0.lock().get(sandbox).cloned().unwrap_or_default();
-        rules.iter().map(move |rule| (hits.remove(&terms(rule)).unwrap_or(0), &**rule))
+        rules.iter().map(move |rule| (hits.remove(&rule.terms()).unwrap_or(0), &**rule))
     }
 
     fn add(&self, set: &PolicySet, event: &Event) {
         let policy = set.sandboxes.get(event.sandbox.as_str()).filter(|_| event.is_by_policy());
         if let Some(rule) = policy.and_then(|policy| decider(&policy.network, event)) {
             let mut hits = self.0.lock();
-            *hits.entry(event.sandbox.clone()).or_default().entry(terms(rule)).or_default() += event.count;
+            *hits.entry(event.sandbox.clone()).or_default().entry(rule.terms()).or_default() += event.count;
         }
     }
-}
-
-/// A rule, less its place and its comment.
-fn terms(rule: &Rule) -> NewRule {
-    NewRule { comment: None, ..rule.into() }
 }
 
 fn decider<'a>(network: &'a Network, event: &Event) -> Option<&'a Rule> {

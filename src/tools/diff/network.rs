@@ -8,7 +8,7 @@ use std::{
 use super::{samples, sieve::Sieve};
 use crate::{
     net::{PortSet, Target},
-    policy::{HostPattern, NewRule, Outcome, Policy, Probe, Rule, program_path},
+    policy::{HostPattern, Outcome, Policy, Probe, Rule, program_path},
 };
 
 /// One of each of a rule's programs, methods and paths, as it writes them.
@@ -26,14 +26,13 @@ struct Rival<'p> {
 
 /// What `b` lets through that `a` does not. Only a changed rule can make a difference, so each is tried.
 pub fn network(a: &Policy, b: &Policy) -> BTreeSet<String> {
-    let meaning = |rule: &Rule| NewRule { comment: None, ..rule.into() };
     let [of_a, of_b] =
-        [a, b].map(|policy| policy.network.rules.iter().map(|rule| meaning(rule)).collect::<HashSet<_>>());
+        [a, b].map(|policy| policy.network.rules.iter().map(|rule| rule.terms()).collect::<HashSet<_>>());
     let changed: HashSet<_> = of_a.symmetric_difference(&of_b).collect();
     let mut found = BTreeSet::new();
     for pattern in changed.iter().map(|rule| &rule.host).collect::<HashSet<_>>() {
         found.extend(widened(pattern, [a, b], |rule| {
-            rule.host == *pattern && changed.contains(&meaning(rule))
+            rule.host == *pattern && changed.contains(&rule.terms())
         }));
     }
     let fallback = |policy: &Policy| {
