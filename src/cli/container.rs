@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::{
-    config::Home,
+    config::{Home, Launcher},
     providers::Authority,
     sandbox::{self, Container, oci},
 };
@@ -72,12 +72,12 @@ pub struct Runtime {
 }
 
 pub fn attach(context: &Context, arguments: &Attach) -> Result<u8> {
-    let container = arguments.which.find()?.context("give --container or --pid")?;
+    let container = arguments.which.find(&context.home)?.context("give --container or --pid")?;
     confine(context, container.publishing(&arguments.udp), &arguments.terms)
 }
 
 pub fn detach(context: &Context, which: &Which) -> Result<u8> {
-    let container = which.find()?;
+    let container = which.find(&context.home)?;
     let name = sandbox::detach(&context.home, container, context.enter_with_keeper()?)?;
     context
         .print(&json!({ "detached": name }), || format!("{name} is detached, and has its own network back"))
@@ -92,13 +92,14 @@ pub fn hook(context: Context, arguments: Hook) -> Result<u8> {
 
 pub fn runtime(context: &Context, arguments: &Runtime) -> Result<u8> {
     let Hook { home, terms } = &arguments.hook;
+    let home = home.clone().map_or(context.home.clone(), |root| Home { root });
     let options = [
-        Some(format!("--home={}", home.as_ref().unwrap_or(&context.home.root).display())),
+        Some(format!("--home={}", home.root.display())),
         terms.sandbox.as_ref().map(|name| format!("--sandbox={name}")),
         terms.audit.then(|| "--audit".into()),
     ];
     match oci::wrap(
-        &arguments.runtime,
+        &Launcher::from_environment(&home).find(&arguments.runtime)?,
         &arguments.arguments,
         &options.into_iter().flatten().collect::<Vec<_>>(),
     )? {}
@@ -133,11 +134,11 @@ fn confine(context: &Context, container: Container, terms: &Terms) -> Result<u8>
 }
 
 impl Which {
-    fn find(&self) -> Result<Option<Container>> {
+    fn find(&self, home: &Home) -> Result<Option<Container>> {
         Ok(self
             .container
             .as_deref()
-            .map(Container::find)
+            .map(|name| Container::find(home, name))
             .transpose()?
             .or(self.pid.map(Container::of_process)))
     }

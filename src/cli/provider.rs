@@ -121,7 +121,7 @@ fn add(context: &Context, arguments: &Add) -> Result<()> {
     let supply = match (&arguments.from_env, &arguments.from_command) {
         (Some(variable), _) => Supply::Env(variable.clone().unwrap_or(profile.variables[0].clone())),
         (_, Some(command)) => Supply::Command(command.clone()),
-        _ => Supply::Stored(Secret::new(&read_key(&arguments.name).context("reading the key")?)?),
+        _ => Supply::Stored(Secret::pasted(&read_key(&arguments.name).context("reading the key")?)?),
     };
     Registry::add(&context.home, &arguments.name, profile, supply)
 }

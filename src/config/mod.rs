@@ -1,7 +1,10 @@
-//! The OpenShell home, and the gateway's settings.
+//! The OpenShell home, the gateway's settings, and which of the host's programs may be executed.
 
 mod home;
+mod launcher;
 mod settings;
+mod writable;
 
 pub use home::Home;
+pub use launcher::Launcher;
 pub use settings::{LogSettings, Settings};

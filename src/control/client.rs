@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use super::Request;
 use crate::{
     audit::{Audit, Event},
-    config::{Home, Settings},
+    config::{Home, Launcher, Settings},
     os::channel::Channel,
 };
 
@@ -69,6 +69,12 @@ impl Client {
             .args(arguments)
             .env("OPENSHELL_HOME", &home.root)
             .current_dir("/");
+        let launcher = Launcher::from_environment(home);
+        for (name, value) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"LD_") && launcher.names_writable_path(&value) {
+                command.env_remove(name);
+            }
+        }
         let mut gateway = command
             .stdin(Stdio::null())
             .stdout(Stdio::null())

@@ -1,9 +1,13 @@
 //! Resolving paths, listing folders, and reading and writing files whole.
 
 use std::{
+    ffi::OsStr,
     fs::{self, OpenOptions},
     io::{self, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, MetadataExt, OpenOptionsExt},
+    },
     path::{Component, Path, PathBuf},
 };
 
@@ -63,6 +67,26 @@ impl Stamp {
 /// What is in a folder. One that can't be read is empty.
 pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+pub fn is_program(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
+}
+
+/// The interpreter on a script's `#!` line and, if that is `env`, the program that it is told to start.
+/// Empty for any other file.
+pub fn shebang(path: &Path) -> Vec<PathBuf> {
+    // The kernel reads no more than this.
+    let mut start = [0; 256];
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+    let length = file.and_then(|file| file.read_at(&mut start, 0)).unwrap_or(0);
+    let line = start[..length].strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next());
+    let mut words = line.unwrap_or_default().split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let interpreter = words.next();
+    let through_env = words
+        .find(|word| !word.starts_with(b"-") && !word.contains(&b'='))
+        .filter(|_| interpreter.is_some_and(|path| path.ends_with(b"/env")));
+    interpreter.into_iter().chain(through_env).map(|word| OsStr::from_bytes(word).into()).collect()
 }
 
 /// Removes `.` and `..` without looking at the disk.

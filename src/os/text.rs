@@ -39,7 +39,11 @@ pub fn random_hex(bytes: usize) -> String {
     use ring::rand::SecureRandom;
     let mut buffer = vec![0; bytes];
     ring::rand::SystemRandom::new().fill(&mut buffer).expect("getrandom does not fail on a supported kernel");
-    buffer.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(&buffer)
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Whether `random_hex` could have given the text.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    path::PathBuf,
     process::Stdio,
     sync::Arc,
     time::{Duration, Instant},
@@ -13,7 +14,12 @@ use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 
 use super::{Profile, Registry, Secret, Supply, Swap};
-use crate::{config::Home, net::Target, os::paths::Stamp, policy::Policy};
+use crate::{
+    config::{Home, Launcher},
+    net::Target,
+    os::paths::Stamp,
+    policy::Policy,
+};
 
 /// How long a command's answer is used, and how long its failure is.
 const REMEMBER: [Duration; 2] = [Duration::from_secs(300), Duration::from_secs(5)];
@@ -36,6 +42,7 @@ struct Key {
     profile: Profile,
     placeholder: String,
     supply: Option<Supply>,
+    search_path: Vec<PathBuf>,
     /// Locked while the command runs, so that many requests start it once.
     fetched: tokio::sync::Mutex<Option<(Instant, Result<Secret, String>)>>,
 }
@@ -59,8 +66,10 @@ impl Keys {
             if let Some(key) =
                 key.filter(|key| Swap::is_wanted(request, &key.profile.places, &key.placeholder))
             {
-                let secret =
-                    key.secret().await.with_context(|| format!("the key of {name} is not to be had"))?;
+                let secret = key
+                    .secret(&self.home)
+                    .await
+                    .with_context(|| format!("the key of {name} is not to be had"))?;
                 let mut swap = Swap::new(key.placeholder.clone(), secret);
                 swap.apply(request, &key.profile.places)
                     .ok()
@@ -87,6 +96,7 @@ impl Keys {
                 profile,
                 placeholder,
                 supply: registry.supply(name).cloned(),
+                search_path: registry.search_path(name).into(),
                 fetched: tokio::sync::Mutex::default(),
             }))
         });
@@ -95,7 +105,7 @@ impl Keys {
 }
 
 impl Key {
-    async fn secret(&self) -> Result<Secret> {
+    async fn secret(&self, home: &Home) -> Result<Secret> {
         match self.supply.as_ref().context("it was removed; `openshell provider add` puts it back")? {
             Supply::Stored(secret) => Ok(secret.clone()),
             Supply::Env(name) => Secret::new(
@@ -111,7 +121,7 @@ impl Key {
                 {
                     Some(fresh) => fresh,
                     None => {
-                        let result = tokio::time::timeout(PATIENCE, ask(command))
+                        let result = tokio::time::timeout(PATIENCE, self.run(home, command))
                             .await
                             .context("its command took too long");
                         (Instant::now(), result.flatten().map_err(|error| format!("{error:#}")))
@@ -121,20 +131,23 @@ impl Key {
             }
         }
     }
-}
 
-/// The first line that a command prints, as `pass` has it. What else it says could hold the key, and is dropped.
-async fn ask(command: &str) -> Result<Secret> {
-    let mut shell = tokio::process::Command::new("/bin/sh");
-    shell
-        .args(["-c", command])
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .kill_on_drop(true);
-    let (mut child, mut output) = (shell.spawn()?, String::new());
-    child.stdout.take().context("no pipe")?.take(1 << 16).read_to_string(&mut output).await?;
-    let status = child.wait().await?;
-    ensure!(status.success(), "its command failed ({status})");
-    Secret::new(output.lines().next().unwrap_or_default())
+    /// The first line that a command prints, as `pass` has it. What else it says could hold the key, and is dropped.
+    async fn run(&self, home: &Home, command: &str) -> Result<Secret> {
+        let launcher = match self.search_path.is_empty() {
+            true => Launcher::from_usual_folders(home),
+            false => Launcher::new(home, self.search_path.iter().cloned()),
+        };
+        let mut shell = tokio::process::Command::from(launcher.shell(command)?);
+        shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+        let (mut child, mut output) = (shell.spawn()?, String::new());
+        child.stdout.take().context("no pipe")?.take(1 << 16).read_to_string(&mut output).await?;
+        let status = child.wait().await?;
+        ensure!(
+            status.code() != Some(127),
+            "its command was not found outside the folders that a run can write; `provider add` it again"
+        );
+        ensure!(status.success(), "its command failed ({status})");
+        Secret::new(output.lines().next().unwrap_or_default())
+    }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Profile;
 use crate::{
-    config::Home,
+    config::{Home, Launcher},
     os::paths::write_whole,
     policy::{Breadth, Folder},
 };
@@ -27,6 +27,9 @@ struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     profile: Option<Profile>,
     supply: Supply,
+    /// Where a command's programs are looked for: the user's PATH when it was added. 0.1 stored none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    search_path: Vec<PathBuf>,
 }
 
 /// Where the gateway gets the key.
@@ -85,6 +88,10 @@ impl Registry {
         self.providers.get(name).map(|entry| &entry.supply)
     }
 
+    pub fn search_path(&self, name: &str) -> &[PathBuf] {
+        self.providers.get(name).map_or(&[], |entry| &entry.search_path)
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.providers.keys().map(String::as_str)
     }
@@ -115,8 +122,14 @@ impl Registry {
 
     pub fn add(home: &Home, name: &str, profile: Profile, supply: Supply) -> Result<()> {
         let profile = Some(profile).filter(|profile| Profile::built_in(name).as_ref() != Some(profile));
+        let mut search_path = Vec::new();
+        if let Supply::Command(command) = &supply {
+            let launcher = Launcher::from_environment(home);
+            launcher.shell(command)?;
+            search_path = launcher.search_path().into();
+        }
         Self::update(home, |providers| {
-            providers.insert(name.into(), Entry { profile, supply });
+            providers.insert(name.into(), Entry { profile, supply, search_path });
             Ok(())
         })
     }
@@ -175,6 +188,25 @@ impl Secret {
         ensure!(!key.starts_with(['"', '\'']), "the key is in quotes; give it without them");
         Ok(Self(key.into()))
     }
+
+    /// As `new`, for a key that a person has pasted.
+    pub fn pasted(text: &str) -> Result<Self> {
+        let key = Self::new(text)?;
+        ensure!(
+            !is_assignment(&key.0),
+            "the key starts with a variable's name and `=`; give only what follows"
+        );
+        Ok(key)
+    }
+}
+
+/// Whether the text is `NAME=value`, as copied from a `.env` file. In base64, `=` comes only at the end.
+fn is_assignment(text: &str) -> bool {
+    text.trim_end_matches('=').split_once('=').is_some_and(|(name, _)| {
+        let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let names_a_key = ["key", "token", "secret"].iter().any(|end| name.to_lowercase().ends_with(end));
+        is_word && (names_a_key || !name.contains(|c: char| c.is_ascii_lowercase()))
+    })
 }
 
 impl fmt::Debug for Secret {

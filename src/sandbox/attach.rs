@@ -4,7 +4,7 @@ use std::{
     fs,
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::PathBuf,
-    process::{Command, Stdio},
+    process::Stdio,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     capture::Handoff,
-    config::Home,
+    config::{Home, Launcher},
     os::{
         self,
         channel::Channel,
@@ -66,9 +66,11 @@ impl Container {
     }
 
     /// Asks Docker, and then Podman.
-    pub fn find(name: &str) -> Result<Self> {
+    pub fn find(home: &Home, name: &str) -> Result<Self> {
+        let launcher = Launcher::from_environment(home);
         let ask = |engine: &str, words: &[&str]| {
-            let output = Command::new(engine)
+            let output = launcher
+                .command(engine)?
                 .args(words)
                 .args(["--", name])
                 .stdin(Stdio::null())

@@ -40,8 +40,9 @@ impl Keeper {
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&address)?)?;
         let mut command =
             if is_root() { Command::new("/proc/self/exe") } else { Command::new(Self::sudo()?) };
+        command.env_clear().current_dir("/");
         if is_root() {
-            command.arg0("openshell").env_clear();
+            command.arg0("openshell");
         } else {
             let prompt = ["--prompt", "[sudo] password for %p, to set up the sandbox: "];
             let interactive = std::io::stdin().is_terminal() || std::io::stderr().is_terminal();

@@ -72,6 +72,10 @@ pub fn run(
     view.admit_commands(policy, &options.command[0], &search_path, home)?;
     let id = super::run_id::new();
     let plan = view.plan(policy, &id, &options.account)?;
+    let own_home = options.other_home.as_ref().unwrap_or(home);
+    view.writable_on_host()
+        .try_for_each(|path| own_home.record_writable(path))
+        .context("recording what the run can write")?;
     view.notes.iter().for_each(|note| eprintln!("openshell: {}", printable(note)));
     let listeners = options.publish.iter().map(Publish::bind).collect::<Result<Vec<_>>>()?;
 

@@ -21,11 +21,13 @@ const ID_BYTES: usize = 12;
 pub struct Throwaway(pub Home);
 
 impl Throwaway {
-    /// It shares the providers of the user's `own` home.
+    /// It shares the providers of the user's `own` home, and its record of writable paths.
     pub fn new(own: &Home) -> Result<Self> {
         let home = Home { root: env::temp_dir().join(format!("{PREFIX}{}", random_hex(ID_BYTES))) };
         home.create().context("making a home for the run")?;
         std::os::unix::fs::symlink(Registry::path(own), Registry::path(&home))?;
+        Home::make_private(&own.writable_record())?;
+        std::os::unix::fs::symlink(own.writable_record(), home.writable_record())?;
         Ok(Self(home))
     }
 

@@ -125,7 +125,8 @@ fn sudo() -> Result<String> {
     let output = Command::new(Keeper::sudo()?)
         .args(["--non-interactive", "--list"])
         .arg(std::env::current_exe()?)
-        .env("LC_ALL", "C")
+        .env_clear()
+        .current_dir("/")
         .output()?;
     let said = String::from_utf8_lossy(&output.stderr);
     ensure!(

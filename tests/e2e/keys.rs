@@ -278,6 +278,7 @@ fn a_key_given_in_the_wrong_way_is_refused_and_not_repeated() {
         (format!("anthropic {KEY}"), String::new(), "standard input"),
         (format!("anthropic --from-env {KEY}"), String::new(), "variable's name"),
         ("anthropic".into(), format!("Bearer {KEY}"), "one word"),
+        ("anthropic".into(), format!("ANTHROPIC_API_KEY={KEY}"), "give only what follows"),
         ("anthropic".into(), String::new(), "empty"),
         ("acme".into(), KEY.into(), "--env and --host"),
         ("acme --env A --host *.github.io".into(), KEY.into(), "anyone can get a name"),

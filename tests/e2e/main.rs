@@ -14,6 +14,7 @@ mod exec;
 mod files;
 mod gateway;
 mod guide;
+mod host_programs;
 mod identity;
 mod import;
 mod inspection;

@@ -3,9 +3,7 @@
 use std::{
     collections::BTreeSet,
     ffi::OsStr,
-    fs::{self, File},
-    io::Read,
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -14,7 +12,7 @@ use anyhow::{Context, Result};
 use super::{Node, View, loader};
 use crate::{
     config::Home,
-    os::paths::{Trail, rebase},
+    os::paths::{Trail, is_program, rebase, shebang},
     policy::{Access, Policy},
     sandbox::{
         Refused,
@@ -105,25 +103,11 @@ impl View {
         let (Trail { end: inside, links }, file) =
             candidates(name, search_path, &self.start).find_map(find).ok_or(name)?;
         needed.links.extend(links);
-        let mut start = Vec::new();
-        if !file.is_file()
-            || !needed.programs.insert(inside)
-            || File::open(&file).and_then(|file| file.take(256).read_to_end(&mut start)).is_err()
-        {
+        if !file.is_file() || !needed.programs.insert(inside) {
             return Ok(());
         }
-        if let Some(line) =
-            start.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next())
-        {
-            let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-            let Some(interpreter) = words.next() else { return Ok(()) };
-            let through_env = words
-                .find(|word| !word.starts_with(b"-") && !word.contains(&b'='))
-                .filter(|_| interpreter.ends_with(b"/env"));
-            return [Some(interpreter), through_env]
-                .into_iter()
-                .flatten()
-                .try_for_each(|word| self.require(OsStr::from_bytes(word), search_path, needed));
+        for interpreter in shebang(&file) {
+            self.require(interpreter.as_os_str(), search_path, needed)?;
         }
         if let Some(loader) = loader::of(&file) {
             let inside = self.follow(&loader).end;
@@ -199,8 +183,4 @@ pub fn on_host(name: &OsStr, search_path: &OsStr) -> Option<PathBuf> {
 fn candidates(name: &OsStr, search_path: &OsStr, folder: &Path) -> impl Iterator<Item = PathBuf> {
     let search_path = if name.as_bytes().contains(&b'/') { OsStr::new("") } else { search_path };
     std::env::split_paths(search_path).map(move |entry| folder.join(entry).join(name))
-}
-
-fn is_program(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }

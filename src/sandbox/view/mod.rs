@@ -102,6 +102,9 @@ impl Surroundings {
         // The name that it was called by may be a link, which the next call will follow.
         let called = std::env::args_os().next().unwrap_or_default();
         protected.extend(commands::on_host(&called, &std::env::var_os("PATH").unwrap_or_default()));
+        // A gateway that this run starts checks servers against these.
+        let trust_stores = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().filter_map(std::env::var_os);
+        protected.extend(trust_stores.flat_map(|list| std::env::split_paths(&list).collect::<Vec<_>>()));
         let folder = std::env::current_dir().context("the current folder is gone")?;
         let sources = [&loaded.wanted[..], &[home.config()]].concat();
         Ok(Self { account: account.clone(), folder, homes: home.state("homes"), hidden, protected, sources })

@@ -57,6 +57,14 @@ impl View {
         })
     }
 
+    /// The host's paths that the run can write, less devices.
+    pub fn writable_on_host(&self) -> impl Iterator<Item = &Path> {
+        self.nodes.values().filter_map(|node| match &node.make {
+            Make::Bind { source, writable: true, .. } => Some(source.as_path()),
+            _ => None,
+        })
+    }
+
     /// Even a read-only mount lets a socket be connected to. Landlock stops that only on the newest kernels.
     fn mask_sockets(&mut self) {
         let table = fs::read("/proc/net/unix").unwrap_or_default();
