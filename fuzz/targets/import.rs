@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let file = HOME.root.join("foreign");
     fs::write(&file, text).unwrap();
     // `import` itself loads what it has made.
-    if let Ok(imported) = import(&file) {
+    if let Ok(imported) = import(&file, "default") {
         assert_plain(&imported.policy);
     }
 });

@@ -14,7 +14,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     fs::write(HOME.logs().join("policy.jsonl"), bytes).unwrap();
     let reader = Reader::open(&HOME.logs()).unwrap();
     let filter: Filter = serde_json::from_str(r#"{"since": "2020-01-01T00:00:00Z", "before": 99}"#).unwrap();
-    for event in [reader.distinct().unwrap(), filter.search(&reader, 50).unwrap()].concat() {
+    let mut events = filter.search(&reader, 50).unwrap();
+    reader.folded(|event| events.push(event)).unwrap();
+    for event in events {
         assert!(!event.to_string().contains(is_unsafe));
         event.probe();
     }

@@ -15,7 +15,7 @@ use crate::{
     policy::{Outcome, Probe},
 };
 
-/// In the file, what varies between repeats comes before `kind`; `Reader::distinct` is quick because of it.
+/// In the file, what varies between repeats comes before `kind`; `Reader::folded` is quick because of it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Event {

@@ -45,7 +45,19 @@ impl Filter {
 
     /// The last `limit` events that it accepts, oldest first.
     pub fn search(&self, reader: &Reader, limit: usize) -> io::Result<Vec<Event>> {
-        reader.last(limit, self.sieve(), |event| self.accepts(event))
+        self.search_while(reader, limit, || true)
+    }
+
+    /// As `search`, but gives up as soon as `wanted` is false.
+    pub fn search_while(
+        &self,
+        reader: &Reader,
+        limit: usize,
+        wanted: impl Fn() -> bool,
+    ) -> io::Result<Vec<Event>> {
+        let sieve = self.sieve();
+        let sieve = |line: &[u8]| if wanted() { sieve(line) } else { ControlFlow::Break(()) };
+        reader.last(limit, sieve, |event| self.accepts(event))
     }
 
     /// Passes on the same events. With no limit, it holds none of them in memory.
@@ -103,4 +115,21 @@ fn id_and_time(line: &[u8]) -> Option<(u64, &[u8])> {
 
 fn parse_time(text: &[u8]) -> Option<Timestamp> {
     str::from_utf8(text).ok()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn a_search_that_nobody_wants_reads_no_further() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("policy.jsonl"), "{\"id\":1}\n".repeat(1000)).unwrap();
+        let lines = Cell::new(0);
+        let wanted = || lines.replace(lines.get() + 1) < 10;
+        let found = Filter::default().search_while(&Reader::open(folder.path()).unwrap(), 1000, wanted);
+        assert_eq!((found.unwrap().len(), lines.get()), (9, 11));
+    }
 }

@@ -214,7 +214,8 @@ mod tests {
             events.len() > 3000
                 && events.iter().rev().map(|event| event.id).eq((0..=9041).rev().take(events.len()))
         );
-        let distinct = reader.distinct().unwrap();
+        let mut distinct = Vec::new();
+        reader.folded(|event| distinct.push(event)).unwrap();
         assert_eq!(
             (distinct.len(), distinct.iter().map(|event| event.count).sum()),
             (3, events.len() as u64)

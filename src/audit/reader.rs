@@ -17,6 +17,8 @@ use super::{
     file::{CURRENT, rotated},
 };
 
+const FOLDED: usize = 10_000;
+
 /// The log as it was when it was opened.
 pub struct Reader {
     folder: PathBuf,
@@ -64,8 +66,9 @@ impl Reader {
         Ok(found)
     }
 
-    /// The latest of each kind of event, with `count` added up over all like it. Each kind is parsed once.
-    pub fn distinct(&self) -> io::Result<Vec<Event>> {
+    /// Passes on the events, newest first, with those that are alike folded into the latest and their `count`s
+    /// added up. Folding spares their parsing; it starts afresh every `FOLDED` kinds, so that memory is bounded.
+    pub fn folded(&self, mut each: impl FnMut(Event)) -> io::Result<()> {
         let (count_key, kind_key) = (Finder::new(b"\"count\":"), Finder::new(b"\"kind\":"));
         let mut positions: HashMap<Box<[u8]>, usize> = HashMap::new();
         let mut events: Vec<Event> = Vec::new();
@@ -87,9 +90,14 @@ impl Reader {
                 positions.extend(split.map(|(kind, _)| (kind.into(), events.len())));
                 events.push(event);
             }
+            if events.len() >= FOLDED {
+                positions.clear();
+                events.drain(..).for_each(&mut each);
+            }
             ControlFlow::Continue(())
         })?;
-        Ok(events)
+        events.into_iter().for_each(each);
+        Ok(())
     }
 
     /// Passes on each event written since `open`, across rotations, until `each` fails.

@@ -28,8 +28,10 @@ impl Stats {
     pub fn add(&mut self, event: &Event) {
         let Some(outcome) = event.decision else { return };
         *self.totals.entry((event.sandbox.clone(), outcome)).or_default() += event.count;
-        *self.timeline.entry(event.time.as_second() / 60).or_default().entry(outcome).or_default() +=
-            event.count;
+        let minute = event.time.as_second() / 60;
+        // The clock has been set back, and minutes that are yet to come would push out the real ones.
+        self.timeline.split_off(&(minute + 10));
+        *self.timeline.entry(minute).or_default().entry(outcome).or_default() += event.count;
         if self.timeline.len() > 24 * 60 {
             self.timeline.pop_first();
         }

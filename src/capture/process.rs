@@ -1,11 +1,15 @@
 //! From the pid that the kernel reported to the program behind it.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
+    ffi::OsString,
     fs::{self, File},
     io::{self, Read},
-    os::unix::fs::MetadataExt,
-    path::PathBuf,
+    os::{
+        fd::OwnedFd,
+        unix::{ffi::OsStringExt, fs::MetadataExt},
+    },
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -13,7 +17,7 @@ use std::{
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::os::{channel::Channel, text::clipped};
+use crate::os::{channel::Channel, paths::Trail, text::clipped};
 
 /// Labels for the log. No decision rests on them.
 #[derive(Debug, Default, Serialize)]
@@ -112,6 +116,24 @@ impl Identifier {
         Some([own].into_iter().chain(ancestors.filter_map(|ancestor| self.exe(ancestor))).collect())
     }
 
+    /// Those of `paths` that lead to one of `executables` in the process's own root, as a container's symlinks do.
+    pub fn aliases<'p>(
+        &self,
+        pid: u32,
+        executables: &[PathBuf],
+        paths: impl Iterator<Item = &'p str>,
+    ) -> Vec<PathBuf> {
+        let own_look = File::open(format!("/proc/{pid}/root")).ok().map(OwnedFd::from);
+        let Some(root) = own_look.or_else(|| self.ask_keeper(pid)?.1.pop()) else { return Vec::new() };
+        let read_link = |path: &Path| {
+            let target = rustix::fs::readlinkat(&root, path.strip_prefix("/").ok()?, Vec::new()).ok()?;
+            Some(OsString::from_vec(target.into_bytes()).into())
+        };
+        let distinct: HashSet<_> = paths.map(Path::new).collect();
+        let leads_there = |path: &&Path| executables.contains(&Trail::follow_by(path, &read_link).end);
+        distinct.into_iter().filter(leads_there).map(Path::to_owned).collect()
+    }
+
     /// Whether this is one of the processes through which OpenShell starts commands.
     pub fn is_ours(&self, pid: u32) -> bool {
         pid == self.init || (parent(pid) == Some(self.init) && arguments(pid) == arguments(self.init))
@@ -129,15 +151,18 @@ impl Identifier {
 
     fn exe(&self, pid: u32) -> Option<PathBuf> {
         match fs::read_link(format!("/proc/{pid}/exe")) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                let keeper = self.keeper.as_ref()?.lock();
-                keeper.send(&pid, &[]).ok()?;
-                // An earlier question's answer may still be on its way.
-                let mut answers = std::iter::from_fn(|| keeper.receive::<(u32, Option<PathBuf>)>().ok());
-                answers.find(|((answered, _), _)| *answered == pid)?.0.1
-            }
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => self.ask_keeper(pid)?.0,
             exe => exe.ok(),
         }
+    }
+
+    /// The process's executable, and a descriptor of its root folder.
+    fn ask_keeper(&self, pid: u32) -> Option<(Option<PathBuf>, Vec<OwnedFd>)> {
+        let keeper = self.keeper.as_ref()?.lock();
+        keeper.send(&pid, &[]).ok()?;
+        // An earlier question's answer may still be on its way.
+        let mut answers = std::iter::from_fn(|| keeper.receive::<(u32, Option<PathBuf>)>().ok());
+        answers.find(|((answered, _), _)| *answered == pid).map(|((_, exe), root)| (exe, root))
     }
 }
 

@@ -308,7 +308,7 @@ pub struct Check {
 pub enum Preset {
     /// Name the presets
     List,
-    /// Replace main.yaml with one, keeping a backup
+    /// Replace a sandbox's file with one, keeping a backup; a new sandbox is made
     Apply { name: String },
 }
 

@@ -106,10 +106,6 @@ pub fn runtime(context: &Context, arguments: &Runtime) -> Result<u8> {
 }
 
 fn confine(context: &Context, container: Container, terms: &Terms) -> Result<u8> {
-    anyhow::ensure!(
-        context.policy_file.is_none(),
-        "a container is served by the home's gateway, so this takes no --policy"
-    );
     let keeper = context.enter_with_keeper()?;
     let loaded = context.folder()?.load();
     let policy = sandbox::enforceable(&loaded, terms.sandbox.as_deref())?;

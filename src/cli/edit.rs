@@ -10,7 +10,7 @@ use crate::{
     audit::{Event, Reader},
     control::{Client, Request},
     os::text::{counted, printable},
-    policy::{self, Action, Change, Draft, Folder, NewRule},
+    policy::{self, Action, Change, Draft, Folder, NewRule, Policy},
     runtime::last_good,
     tools::{diff, presets, services, suggest},
 };
@@ -76,19 +76,26 @@ pub fn suggest(
     apply: bool,
     since: Option<jiff::SignedDuration>,
 ) -> Result<u8> {
-    let mut events = history(context)?;
-    let now = jiff::Timestamp::now();
-    events.retain(|event| since.is_none_or(|since| now.duration_since(event.time) <= since));
+    let (log, now) = (Reader::open(&context.home.logs())?, jiff::Timestamp::now());
+    // A clock that once ran fast has left events in the future, which are not recent.
+    let recent = |event: &Event| since.is_none_or(|since| now.duration_since(event.time).abs() <= since);
+    let collect = |policy: &Policy| {
+        let mut collector = suggest::Collector::new(policy);
+        log.folded(|event| {
+            if recent(&event) {
+                collector.add(&event);
+            }
+        })?;
+        anyhow::Ok(collector.finish())
+    };
     if apply {
-        return change(context, sandbox, "suggest --apply", |draft| {
-            suggest::from_events(&draft.policy, &events).apply(draft)
-        });
+        return change(context, sandbox, "suggest --apply", |draft| collect(&draft.policy)?.apply(draft));
     }
-    let suggestions = suggest::from_events(context.folder()?.load().valid()?.get(sandbox)?, &events);
+    let suggestions = collect(context.folder()?.load().valid()?.get(sandbox)?)?;
     context.print(&suggestions, || suggestions.text())
 }
 
-pub fn diff(context: &Context, against: Option<&Path>) -> Result<u8> {
+pub fn diff(context: &Context, sandbox: Option<&str>, against: Option<&Path>) -> Result<u8> {
     let files = context.folder()?;
     let old = match (against, Client::find(&context.home)?) {
         (Some(file), _) if file.is_file() => {
@@ -100,11 +107,9 @@ pub fn diff(context: &Context, against: Option<&Path>) -> Result<u8> {
             .context("no policy has been in force yet; compare with a folder by --against")?,
     };
     let (old, new) = (old.load(), files.load());
-    let diff = diff::between(
-        old.valid().context("the policy to compare with is not valid")?,
-        new.valid()?,
-        &history(context)?,
-    );
+    let (old, new) = (old.valid().context("the policy to compare with is not valid")?, new.valid()?);
+    old.get(sandbox).or_else(|_| new.get(sandbox))?;
+    let diff = diff::between(old, new, sandbox, &Reader::open(&context.home.logs())?)?;
     context.print(&diff, || {
         let mut text = String::new();
         for (title, sign, list) in [("Access gained", "+", &diff.gained), ("Access lost", "-", &diff.lost)]
@@ -131,10 +136,6 @@ pub fn diff(context: &Context, against: Option<&Path>) -> Result<u8> {
         }
         if text.is_empty() { "no change in access".into() } else { text }
     })
-}
-
-fn history(context: &Context) -> Result<Vec<Event>> {
-    Ok(Reader::open(&context.home.logs())?.distinct()?)
 }
 
 fn change(

@@ -4,6 +4,7 @@ mod approvals;
 mod args;
 mod container;
 mod edit;
+mod flags;
 mod gateway;
 mod import;
 mod logs;
@@ -32,7 +33,7 @@ use crate::{
         text::printable,
     },
     policy::Folder,
-    providers::Registry,
+    runtime::with_providers,
     sandbox::{self, Keeper, Refused},
     tools::presets,
     yaml::Problems,
@@ -84,6 +85,7 @@ fn probe(allowed: &OsStr, denied: &OsStr) -> Result<u8> {
 }
 
 fn dispatch(cli: Cli) -> Result<u8> {
+    flags::check(&cli)?;
     let context = Context { home: Home::locate()?, json: cli.json, policy_file: cli.policy };
     // The others need no home, or have a keeper to start before they may give up root.
     use Command::{Attach, Cleanup, Completions, Detach, Hook, Run, Runtime};
@@ -162,7 +164,7 @@ impl Context {
 
     fn folder(&self) -> Result<Folder> {
         let file = self.policy_file.as_deref().map(Folder::of_file).transpose()?;
-        Registry::inform(&self.home, file.unwrap_or(Folder::new(&self.home.policies())))
+        Ok(with_providers(&self.home, file.unwrap_or(Folder::new(&self.home.policies()))))
     }
 
     /// Prints the value with `--json`, and otherwise the text, if there is any.

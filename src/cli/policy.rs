@@ -29,28 +29,24 @@ pub fn dispatch(context: &Context, sandbox: Option<&str>, command: Policy) -> Re
         Policy::Add { services } => edit::add(context, sandbox, &services),
         Policy::Remove { service } => edit::remove(context, sandbox, &service),
         Policy::Suggest { apply, since } => edit::suggest(context, sandbox, apply, since),
-        Policy::Diff { against } => edit::diff(context, against.as_deref()),
-        Policy::Import { file } => import::import(context, &file),
+        Policy::Diff { against } => edit::diff(context, sandbox, against.as_deref()),
+        Policy::Import { file } => import::import(context, sandbox, &file),
         Policy::Schema => import::schema(),
         Policy::Test => test(context),
         Policy::Preset(Preset::List) => edit::list(context, presets::ALL),
-        Policy::Reload | Policy::Preset(_) if context.policy_file.is_some() => {
-            anyhow::bail!("this acts on the OpenShell home, so it takes no --policy")
-        }
         Policy::Reload => reload(context),
-        Policy::Preset(Preset::Apply { name }) => {
-            let backup = presets::apply(&context.home, &name)?;
-            let message = format!("applied the preset {name}");
-            let kept = backup
-                .as_ref()
-                .map(|backup| format!("; the old main.yaml is {}", backup.display()))
-                .unwrap_or_default();
-            let reloaded = edited(context, &message)?;
-            context.print(&json!({ "preset": name, "backup": backup }), || {
-                format!("{message}{kept}\n{}", reloaded.unwrap_or_default())
-            })
-        }
+        Policy::Preset(Preset::Apply { name }) => apply_preset(context, sandbox, &name),
     }
+}
+
+fn apply_preset(context: &Context, sandbox: Option<&str>, name: &str) -> Result<u8> {
+    let presets::Applied { file, backup } = presets::apply(&context.home, name, sandbox)?;
+    let message = format!("applied the preset {name} to {file}");
+    let kept = backup.as_ref().map(|backup| format!("; the old one is {}", backup.display()));
+    let reloaded = edited(context, &message)?;
+    context.print(&json!({ "preset": name, "file": file, "backup": backup }), || {
+        format!("{message}{}\n{}", kept.unwrap_or_default(), reloaded.unwrap_or_default())
+    })
 }
 
 /// Logs an edit and has the gateway, if there is one, apply it before we return.

@@ -8,10 +8,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ring::digest;
-
 use super::Home;
-use crate::os::{paths::Trail, text::hex};
+use crate::os::{paths::Trail, text::short_hash};
 
 impl Home {
     /// Holds one file for each path, named by its hash, so that no lookup reads the whole record.
@@ -37,7 +35,6 @@ impl Home {
     }
 
     fn writable_entry(&self, path: &Path) -> PathBuf {
-        let hash = digest::digest(&digest::SHA256, path.as_os_str().as_bytes());
-        self.writable_record().join(hex(&hash.as_ref()[..16]))
+        self.writable_record().join(short_hash(path.as_os_str().as_bytes()))
     }
 }

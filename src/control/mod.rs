@@ -3,11 +3,24 @@
 mod client;
 mod server;
 
+use std::{
+    io,
+    os::{linux::net::SocketAddrExt, unix::net::SocketAddr},
+};
+
 pub use client::{Client, NotRunning};
 use serde::{Deserialize, Serialize};
 pub use server::Server;
 
-use crate::{approvals::Scope, audit::Event, proxy::RunInfo};
+use crate::{approvals::Scope, audit::Event, config::Home, os::text::short_hash, proxy::RunInfo};
+
+/// The gateway's second socket, which outlasts the deletion of `state/`. No run shares its network namespace.
+fn abstract_address(home: &Home) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!(
+        "openshell-gateway-{}",
+        short_hash(home.root.as_os_str().as_encoded_bytes())
+    ))
+}
 
 /// Each gets one answer, by `Channel::answer`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -22,6 +35,7 @@ pub enum Request {
         run: String,
         how: String,
     },
+    Ping,
     Status,
     Reload,
     /// Answered with the `Folder` that is in force.

@@ -16,13 +16,14 @@ use parking_lot::Mutex;
 use super::{Farewell, Request};
 use crate::{
     capture::Handoff,
-    os::{channel::Channel, text::counted},
+    os::{channel::Channel, paths::Stamp, text::counted},
     runtime::Runtime,
 };
 
 pub struct Server {
     runtime: Arc<Runtime>,
-    listener: UnixListener,
+    /// Tells our socket from that of a later gateway, which `state/` may have got after it was deleted.
+    socket: Option<Stamp>,
     /// It serves one run, and its home goes with it.
     throwaway: bool,
     registered: Mutex<HashMap<String, Arc<Channel>>>,
@@ -35,16 +36,26 @@ impl Server {
         let _ = fs::remove_file(&path);
         let listener = Channel::listen(&path).with_context(|| format!("listening at {}", path.display()))?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
-        let server = Arc::new(Self { runtime, listener, throwaway, registered: Mutex::default() });
-        let accepting = server.clone();
-        std::thread::Builder::new().name("control".into()).spawn(move || accepting.accept_forever())?;
+        let spare =
+            super::abstract_address(&runtime.services.home).and_then(|name| UnixListener::bind_addr(&name));
+        let spare = spare.inspect_err(|error| tracing::warn!("no abstract control socket: {error}")).ok();
+        let socket = Stamp::of(&path);
+        let server = Arc::new(Self { runtime, socket, throwaway, registered: Mutex::default() });
+        for listener in [Some(listener), spare].into_iter().flatten() {
+            let server = server.clone();
+            std::thread::Builder::new()
+                .name("control".into())
+                .spawn(move || server.accept_forever(&listener))?;
+        }
         Ok(server)
     }
 
     /// Tells the runs, writes out the log, and ends the process.
     pub fn exit(&self, farewell: Farewell) -> ! {
         let services = &self.runtime.services;
-        let _ = fs::remove_file(services.home.socket());
+        if Stamp::of(services.home.socket()) == self.socket {
+            let _ = fs::remove_file(services.home.socket());
+        }
         for (id, channel) in self.registered.lock().drain() {
             if farewell == Farewell::Stopped {
                 self.runtime.finish(&id, "was cut off by `stop --force`");
@@ -62,8 +73,8 @@ impl Server {
         std::process::exit(0)
     }
 
-    fn accept_forever(self: Arc<Self>) {
-        for channel in Channel::incoming(&self.listener).map(Arc::new) {
+    fn accept_forever(self: Arc<Self>, listener: &UnixListener) {
+        for channel in Channel::incoming(listener).map(Arc::new) {
             let server = self.clone();
             let _ =
                 std::thread::Builder::new().name("control".into()).spawn(move || server.converse(&channel));
@@ -114,9 +125,12 @@ impl Server {
                 self.registered.lock().remove(&run);
                 channel.answer(Ok(runtime.finish(&run, &how).unwrap_or_default()), &[])
             }
+            Request::Ping => channel.answer(Ok(()), &[]),
             Request::Status => channel.answer(Ok(runtime.status()), &[]),
             Request::Reload => {
-                channel.answer(runtime.reload().inspect(|_| runtime.services.audit.flush(|_| false)), &[])
+                let reloaded = runtime.reload();
+                runtime.services.audit.flush(|_| false);
+                channel.answer(Ok(reloaded), &[])
             }
             Request::Active => channel.answer(Ok(runtime.in_force().folder.clone()), &[]),
             Request::Log(event) => {

@@ -5,8 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use anyhow::{Result, ensure};
+use rustix::process::{Signal, kill_process};
 
 use crate::{config::Home, control::Client};
 
@@ -17,21 +17,28 @@ pub fn claim(home: &Home, replace: bool) -> Result<File> {
     let lock = home.lock_file("gateway")?;
     // While we hold this, no run starts a gateway of its own.
     let _starting = replace.then(|| home.lock("start")).transpose()?;
-    let (deadline, mut asked) = (Instant::now() + PATIENCE, None);
-    while lock.try_lock().is_err() {
-        let root = home.root.display();
-        ensure!(replace, "a gateway is already running for {root}; `serve --replace` takes over from it");
-        ensure!(Instant::now() < deadline, "the gateway that is running for {root} does not leave");
-        if let Some(Client(channel)) = Client::find(home)? {
-            let pid =
-                Pid::from_raw(channel.peer()?.pid).context("the gateway is in another PID namespace")?;
-            if asked.replace(pid) != Some(pid) {
-                tracing::info!("taking over from process {pid}");
-                // It may have gone by itself. The lock will tell.
-                let _ = kill_process(pid, Signal::TERM);
+    let (deadline, root) = (Instant::now() + PATIENCE, home.root.display());
+    let mut asked = None;
+    loop {
+        let locked = lock.try_lock().is_ok();
+        ensure!(
+            locked || replace,
+            "a gateway is already running for {root}; `serve --replace` takes over from it"
+        );
+        // One that answers while we hold the lock has lost its `state/`, and with it its tokens and keys.
+        match Client::find(home)? {
+            None if locked => return Ok(lock),
+            None => {}
+            Some(client) => {
+                let pid = client.pid()?;
+                if asked.replace(pid) != Some(pid) {
+                    tracing::info!("taking over from process {pid}");
+                    // It may have gone by itself, or be suspended.
+                    let _ = kill_process(pid, Signal::TERM).and(kill_process(pid, Signal::CONT));
+                }
             }
         }
+        ensure!(Instant::now() < deadline, "the gateway that is running for {root} does not leave");
         std::thread::sleep(Duration::from_millis(10));
     }
-    Ok(lock)
 }

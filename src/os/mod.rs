@@ -34,6 +34,17 @@ pub fn wait_readable<const N: usize>(
     Ok(descriptors.map(|fd| fd.is_some() && ready.next() == Some(true)))
 }
 
+/// Whether the descriptor can be read, or has been closed, before the time is up.
+pub fn is_readable_within(
+    descriptor: std::os::fd::BorrowedFd,
+    time: std::time::Duration,
+) -> std::io::Result<bool> {
+    use rustix::event::{PollFd, PollFlags, poll};
+    let time = time.try_into().map_err(std::io::Error::other)?;
+    let mut polled = [PollFd::from_borrowed_fd(descriptor, PollFlags::IN)];
+    Ok(rustix::io::retry_on_intr(|| poll(&mut polled, Some(&time)))? > 0)
+}
+
 /// Starts a session of its own, with no streams and in no folder that anyone may want to unmount.
 pub fn leave_terminal() -> std::io::Result<()> {
     use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};

@@ -22,7 +22,7 @@ pub struct Trail {
 }
 
 /// Differs once a file has been changed or replaced.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Hash)]
 pub struct Stamp {
     inode: u64,
     size: u64,

@@ -42,7 +42,12 @@ pub fn random_hex(bytes: usize) -> String {
     hex(&buffer)
 }
 
-pub fn hex(bytes: &[u8]) -> String {
+/// A name for some bytes that is the same in every build, and that no two inputs share in practice.
+pub fn short_hash(bytes: &[u8]) -> String {
+    hex(&ring::digest::digest(&ring::digest::SHA256, bytes).as_ref()[..16])
+}
+
+fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

@@ -162,6 +162,12 @@ impl Network {
         self.rules.iter().filter(|rule| rule.action == action).count()
     }
 
+    /// The `process` entries that are plain paths.
+    pub fn program_paths(&self) -> impl Iterator<Item = &str> {
+        let written = self.rules.iter().flat_map(|rule| rule.programs()).map(String::as_str);
+        written.filter(|path| path.starts_with('/') && !path.contains(['*', '?', '[', '{']))
+    }
+
     /// The same default, with fewer rules.
     pub fn with_only(&self, rules: Vec<Arc<Rule>>) -> Self {
         let mut network = Self { default: self.default, audit: self.audit, rules, ..Self::default() };

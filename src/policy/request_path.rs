@@ -52,6 +52,10 @@ impl RequestPath {
         self.readings
             .iter()
             .map(|path| globset::escape(path).replace('%', "[%]").replace('\\', "\\\\"))
+            // Nor may a literal look like a parameter or a list, which the parser refuses.
+            .map(|pattern| {
+                pattern.replace("/:", "/[:]").replace('<', "[<]").replace(',', "[,]").replace(" /", "[ ]/")
+            })
             .collect()
     }
 

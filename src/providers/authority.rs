@@ -43,6 +43,11 @@ impl Authority {
         let mut params = params(Vec::new(), &format!("OpenShell sandbox {sandbox}"), 20 * 365)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        // One that was made while the clock ran fast is not valid yet. The same key signs another.
+        let path = Self::certificate_path(home, sandbox);
+        if path.metadata().and_then(|file| file.modified()).is_ok_and(|made| made > SystemTime::now() + DAY) {
+            std::fs::remove_file(path)?;
+        }
         let certificate =
             home.keep(&format!("authorities/{sandbox}.crt"), || Ok(params.self_signed(&key)?.pem()))?;
         Ok(Self {

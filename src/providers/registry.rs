@@ -10,7 +10,7 @@ use super::Profile;
 use crate::{
     config::{Home, Launcher},
     os::paths::write_whole,
-    policy::{Breadth, Folder},
+    policy::{Breadth, HostPattern},
 };
 
 const VERSION: u32 = 1;
@@ -54,7 +54,7 @@ impl Registry {
         let path = Self::path(home);
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Ok(Self { version: VERSION, providers: BTreeMap::new() });
+                return Ok(Self::default());
             }
             bytes => bytes.with_context(|| format!("reading {}", path.display()))?,
         };
@@ -70,14 +70,10 @@ impl Registry {
         }
     }
 
-    /// Tells a policy folder which providers there are.
-    pub fn inform(home: &Home, folder: Folder) -> Result<Folder> {
-        let registry = Self::load(home)?;
-        let names = Profile::BUILT_IN.into_iter().chain(registry.providers.keys().map(String::as_str));
-        Ok(Folder {
-            providers: names.filter_map(|name| Some((name.into(), registry.profile(name)?.hosts))).collect(),
-            ..folder
-        })
+    /// The hosts of each provider that a policy may name.
+    pub fn hosts(&self) -> BTreeMap<String, Vec<(HostPattern, u16)>> {
+        let names = Profile::BUILT_IN.into_iter().chain(self.names());
+        names.filter_map(|name| Some((name.into(), self.profile(name)?.hosts))).collect()
     }
 
     pub fn profile(&self, name: &str) -> Option<Profile> {
@@ -158,6 +154,12 @@ impl Registry {
         change(&mut registry.providers)?;
         write_whole(&Self::path(home), &serde_json::to_vec_pretty(&registry)?, 0o600)
             .context("saving the providers")
+    }
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self { version: VERSION, providers: BTreeMap::new() }
     }
 }
 

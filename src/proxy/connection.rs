@@ -80,7 +80,18 @@ impl Connection {
 
     /// Read once, when a rule first needs it.
     pub fn program(&self) -> Program<'_> {
-        let chain = self.chain.get_or_init(|| self.session.identifier.chain(self.process.pid));
+        let (session, pid) = (&self.session, self.process.pid);
+        let chain = self.chain.get_or_init(|| {
+            let mut chain = session.identifier.chain(pid)?;
+            if session.info.kind == super::RunKind::Container {
+                chain.extend(session.identifier.aliases(
+                    pid,
+                    &chain,
+                    session.policy().network.program_paths(),
+                ));
+            }
+            Some(chain)
+        });
         chain.as_deref().map_or(Program::Unknown, Program::Known)
     }
 

@@ -20,11 +20,11 @@ impl Runtime {
         by: &str,
     ) -> Result<Vec<Change>> {
         let _lock = self.services.home.lock("edit")?;
-        let changes = edit(&self.folder()?, sandbox, write, |draft| draft.add_rule(rule))?;
+        let changes = edit(&self.folder(), sandbox, write, |draft| draft.add_rule(rule))?;
         if write && !changes.is_empty() {
             let event = Event::notice(Kind::Edit, format!("{rule}, {by}"));
             self.services.audit.notice(Event { sandbox: sandbox.unwrap_or_default().into(), ..event });
-            self.reload()?;
+            self.reload();
         }
         Ok(changes)
     }

@@ -13,10 +13,10 @@ use std::{
 
 use anyhow::Result;
 use parking_lot::Mutex;
-pub use reload::{InForce, Reloaded, last_good};
+pub use reload::{InForce, Reloaded, last_good, with_providers};
 pub use status::Status;
 
-use crate::{policy::Folder, providers::Registry, proxy::Services};
+use crate::{policy::Folder, proxy::Services};
 
 pub struct Runtime {
     pub services: Arc<Services>,
@@ -53,7 +53,7 @@ impl Runtime {
     }
 
     /// The policy folder as it is on disk now.
-    pub fn folder(&self) -> Result<Folder> {
-        Registry::inform(&self.services.home, self.source.clone())
+    pub fn folder(&self) -> Folder {
+        with_providers(&self.services.home, self.source.clone())
     }
 }

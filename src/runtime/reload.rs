@@ -12,6 +12,7 @@ use crate::{
     config::Home,
     os::{paths::write_whole, text::counted},
     policy::{Folder, Loaded, Policy, PolicySet},
+    providers::Registry,
     yaml::Problems,
 };
 
@@ -43,15 +44,25 @@ pub fn last_good(home: &Home) -> Option<Folder> {
     serde_json::from_slice(&std::fs::read(home.state(LAST_GOOD)).ok()?).ok()
 }
 
+/// Tells a policy folder which providers there are. A damaged registry must not stop a reload, so the
+/// providers then stay as they were when a policy was last put in force.
+pub fn with_providers(home: &Home, folder: Folder) -> Folder {
+    let providers = match Registry::load(home) {
+        Ok(registry) => registry.hosts(),
+        Err(_) => last_good(home).map_or_else(|| Registry::default().hosts(), |saved| saved.providers),
+    };
+    Folder { providers, ..folder }
+}
+
 impl Runtime {
     /// Reads the files again, even if they seem unchanged.
-    pub fn reload(&self) -> Result<Reloaded> {
+    pub fn reload(&self) -> Reloaded {
         let _changing = self.changing.lock();
-        Ok(self.apply(self.folder()?.load()))
+        self.apply(self.folder().load())
     }
 
     pub(super) fn first_load(&self) -> Result<()> {
-        let loaded = self.folder()?.load();
+        let loaded = self.folder().load();
         if loaded.set.is_none() {
             // What was saved from one `--policy` file must not stand in for another, or for the home's.
             let file = |folder: &Folder| folder.alone.then(|| folder.path.join(&folder.main));

@@ -27,7 +27,7 @@ impl Runtime {
     pub fn register(&self, info: RunInfo, fingerprint: Option<u64>, handoff: Handoff) -> Result<()> {
         let _changing = self.changing.lock();
         if fingerprint.is_some_and(|theirs| theirs != self.in_force().fingerprint) {
-            let reloaded = self.apply(self.folder()?.load());
+            let reloaded = self.apply(self.folder().load());
             ensure!(reloaded.ok, reloaded.problems);
             ensure!(
                 !self.source.alone || fingerprint == Some(self.in_force().fingerprint),

@@ -10,6 +10,7 @@ use crate::{
     capture::Process,
     os::cgroup,
     policy::Action,
+    providers::Registry,
     proxy::{RunKind, Session},
     yaml::Problems,
 };
@@ -98,13 +99,14 @@ impl Runtime {
         let services = &self.services;
         let policy =
             self.in_force().failure.as_ref().and_then(Problems::first_error).map(|problem| problem.summary());
+        let registry = Registry::load(&services.home).err().map(|error| format!("{error:#}"));
         let parts = [
             ("policy", policy),
             ("log", services.audit.fault.lock().clone().or_else(|| services.fault("log"))),
             ("resolver", services.upstream.fault()),
             ("connections", services.fault("connections")),
             ("ebpf", services.fault("ebpf")),
-            ("keys", services.fault("keys")),
+            ("keys", registry.or_else(|| services.fault("keys"))),
             ("webhook", services.fault("webhook")),
         ];
         parts.map(|(part, fault)| (part.to_owned(), fault)).into()

@@ -102,7 +102,7 @@ impl Watch {
     fn look(&mut self, failed_before: bool) -> Look {
         let runtime = self.runtime.clone();
         let _changing = runtime.changing.lock();
-        let Ok(loaded) = runtime.folder().map(|folder| folder.load_now()) else { return Look::Unreadable };
+        let loaded = runtime.folder().load_now();
         let (old, valid) = (runtime.in_force(), loaded.set.is_some());
         if self.changed_within(Duration::ZERO) {
             Look::Stale

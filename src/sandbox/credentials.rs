@@ -40,7 +40,7 @@ pub fn provide(home: &Home, policy: &Policy, view: &mut View, variables: &mut Va
     BUNDLE_VARIABLES.iter().for_each(|name| set(variables, name, BUNDLE));
     set(variables, "NODE_EXTRA_CA_CERTS", OWN);
 
-    let registry = Registry::load(home)?;
+    let registry = if policy.providers.is_empty() { Registry::default() } else { Registry::load(home)? };
     for name in policy.providers.iter().map(|provider| &provider.name) {
         let (profile, supply) = registry.profile(name).zip(registry.supply(name)).with_context(|| {
             format!("the provider {name} has no key; give it one with `openshell provider add {name}`")

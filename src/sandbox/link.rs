@@ -55,12 +55,14 @@ impl Link {
         let mut client = Some(link.register(Client::ensure(home, arguments)?, Some(fingerprint))?);
         let kept = link.clone();
         std::thread::Builder::new().spawn(move || {
-            while let Some(Client(channel)) = client {
-                client = match channel.receive::<Farewell>() {
-                    Ok((Farewell::Stopped, _)) if !stopped() => None,
-                    Ok((Farewell::Stopped, _)) => kept.resume(None),
-                    Ok((Farewell::Leaving, _)) => kept.resume(Some(Instant::now() + COURTESY)),
-                    Err(_) => kept.resume(Some(Instant::now())),
+            while let Some(gateway) = client {
+                let farewell = gateway.channel.receive::<Farewell>().ok().map(|(farewell, _)| farewell);
+                client = match farewell.or_else(|| gateway.was_killed_by_stop().then_some(Farewell::Stopped))
+                {
+                    Some(Farewell::Stopped) if !stopped() => None,
+                    Some(Farewell::Stopped) => kept.resume(None),
+                    Some(Farewell::Leaving) => kept.resume(Some(Instant::now() + COURTESY)),
+                    None => kept.resume(Some(Instant::now())),
                 };
             }
         })?;
@@ -78,7 +80,7 @@ impl Link {
     }
 
     fn register(&self, client: Client, fingerprint: Option<u64>) -> Result<Client> {
-        client.0.ask::<()>(
+        client.ask_with::<()>(
             &Request::Register { info: self.info.clone(), fingerprint },
             &self.handoff.descriptors(),
         )?;

@@ -14,7 +14,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Container, root::vetting};
-use crate::os::paths::{read_small, write_whole};
+use crate::os::{
+    mounts::{self, Mount},
+    paths::{Trail, read_small, write_whole},
+};
 
 /// What a runtime gives a hook on standard input.
 #[derive(Deserialize)]
@@ -31,6 +34,9 @@ pub fn from_state(input: impl Read, home: &Path) -> Result<Container> {
     let config = settings(&state.bundle)?;
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let mounts = list(&config["mounts"]);
+    let table = fs::read("/proc/self/mountinfo")?;
+    let cgroup_mounts: Vec<_> =
+        mounts::parse(&table).filter(|mount| mount.kind.starts_with("cgroup")).collect();
     let vet = || {
         let sets = config["process"]["capabilities"]
             .as_object()
@@ -41,16 +47,25 @@ pub fn from_state(input: impl Read, home: &Path) -> Result<Container> {
         vetting::check_sight(state.pid as u32)?;
         vetting::check_capabilities(|_, name| sets.contains(&json!(format!("CAP_{name}"))), false)?;
         mounts.iter().try_for_each(|mount| {
-            let source = Path::new(mount["source"].as_str().unwrap_or_default());
+            let source = PathBuf::from(mount["source"].as_str().unwrap_or_default());
+            let source = if source.is_absolute() { Trail::follow(&source).end } else { source };
             let own_namespace =
                 list(&config["linux"]["namespaces"]).iter().any(|namespace| namespace["type"] == "cgroup");
-            let is_tree =
-                source.starts_with("/sys/fs/cgroup") || (mount["type"] == "cgroup" && !own_namespace);
+            let options = list(&mount["options"]);
+            let has = |option| options.contains(&json!(option));
+            let is_fresh_tree = (mount["type"] == "cgroup" || mount["type"] == "cgroup2") && !own_namespace;
+            // `ro` covers only the top mount of a recursive bind.
+            let exposes = |tree: &Mount| match source.starts_with(&tree.point) {
+                true => !has("ro") && !has("rro"),
+                false => tree.point.starts_with(&source) && tree.writable && has("rbind") && !has("rro"),
+            };
+            let writable = (is_fresh_tree && !has("ro")) || cgroup_mounts.iter().any(exposes);
             ensure!(
-                !is_tree || list(&mount["options"]).contains(&json!("ro")),
-                "it can write the cgroup tree, and so leave its cgroup"
+                !writable,
+                "it can write the cgroup tree through {}, and so leave its cgroup",
+                source.display()
             );
-            if source.is_absolute() { vetting::check_mount(source, source, home) } else { Ok(()) }
+            if source.is_absolute() { vetting::check_mount(&source, &source, home) } else { Ok(()) }
         })
     };
     let name: String = state.id.chars().take(12).collect();

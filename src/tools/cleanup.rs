@@ -118,10 +118,11 @@ impl Plan {
     }
 }
 
+/// A time in the future comes from a clock that once ran fast.
 fn is_settled(path: &Path) -> bool {
     fs::symlink_metadata(path)
         .and_then(|found| found.modified())
-        .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > SETTLED))
+        .is_ok_and(|time| time.elapsed().unwrap_or_else(|ahead| ahead.duration()) > SETTLED)
 }
 
 fn cgroups(folder: &Path) -> Vec<PathBuf> {

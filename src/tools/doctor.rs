@@ -18,6 +18,7 @@ use crate::{
     control::{Client, Request},
     os::{cgroup::Place, privilege::is_root, text::counted},
     policy::Folder,
+    providers::Registry,
     runtime::Status,
     sandbox::{Keeper, Throwaway},
 };
@@ -44,7 +45,12 @@ pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
         Ok(detail) => Check { name, status: Grade::Ok, detail, fix: None },
         Err(error) => Check { name, status: bad, detail: format!("{error:#}"), fix: Some(fix) },
     };
-    let status: Option<Status> = Client::connect(home).and_then(|client| client.ask(&Request::Status)).ok();
+    let asked =
+        Client::find(home).and_then(|client| client.map(|client| client.ask(&Request::Status)).transpose());
+    let (status, unanswered): (Option<Status>, _) = match asked {
+        Ok(status) => (status, None),
+        Err(error) => (None, Some(error)),
+    };
     let cgroups = Place::of(std::process::id() as i32, None)
         .map(|place| format!("version 2, at {}", place.folder.display()));
     let policy = folder.and_then(|folder| match folder.load().problems.first_error() {
@@ -69,6 +75,12 @@ pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
         check("policy", Failed, "`openshell policy validate` shows each problem and its fix", policy),
         check("settings", Failed, "correct config.yaml", Settings::load(home).map(|_| "valid".into())),
         check(
+            "keys",
+            Warning,
+            "mend state/providers.json, or remove it and add the keys again",
+            Registry::load(home).map(|registry| counted(registry.names().count(), "provider")),
+        ),
+        check(
             "ports",
             Warning,
             "set `listen` or `proxy` in config.yaml to a free port",
@@ -78,7 +90,7 @@ pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
             "gateway",
             Warning,
             "`openshell status` says more, and so does logs/gateway.log",
-            gateway(status.as_ref()),
+            unanswered.map_or_else(|| gateway(status.as_ref()), Err),
         ),
         check("leftovers", Warning, "run `openshell cleanup`", leftovers),
         check(

@@ -8,3 +8,6 @@ pub mod presets;
 pub mod schema;
 pub mod services;
 pub mod suggest;
+
+/// How many programs a report names for one destination. A run chooses the names, so there may be any number.
+const MAX_TRIGGERS: usize = 16;

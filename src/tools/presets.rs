@@ -2,12 +2,12 @@
 
 use std::{fs, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::{
     config::Home,
     os::paths::write_whole,
-    policy::{Folder, MAIN},
+    policy::{Folder, MAIN, sandbox_name},
     yaml::Reader,
 };
 
@@ -34,29 +34,59 @@ pub fn first_use(home: &Home) -> Result<()> {
     Ok(())
 }
 
-/// Replaces main.yaml, keeping its sandbox's name and so its private home. Returns the backup.
-pub fn apply(home: &Home, name: &str) -> Result<Option<PathBuf>> {
-    let (mut text, path) = (text(name)?.to_owned(), home.policies().join(MAIN));
+pub struct Applied {
+    /// Within the policies folder.
+    pub file: String,
+    pub backup: Option<PathBuf>,
+}
+
+/// Replaces the file of a sandbox, or else main.yaml. The sandbox keeps its name, and so its private home.
+pub fn apply(home: &Home, preset: &str, sandbox: Option<&str>) -> Result<Applied> {
+    let (text, folder) = (text(preset)?, Folder::new(&home.policies()));
     let _lock = home.lock("edit")?;
-    let old = match fs::read(&path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
-        old => Some(old.with_context(|| format!("reading {}", path.display()))?),
+    let (file, name) = match sandbox {
+        Some(name) => (file_of(&folder, name)?, Some(name.to_owned())),
+        None => (MAIN.to_owned(), sandbox_in(&folder, MAIN)),
     };
-    let mut backup = None;
-    if let Some(old) = old {
-        let old_text = String::from_utf8_lossy(&old);
-        let root = Reader::default().parse(&old_text).unwrap_or_default();
-        if let Some(sandbox) =
-            root.get("sandbox").and_then(|node| crate::policy::sandbox_name(node.text()?).ok())
-        {
-            text = text.replacen("sandbox: default", &format!("sandbox: {sandbox}"), 1);
+    let path = folder.path.join(&file);
+    let backup = match fs::read(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+        old => {
+            let old = old.with_context(|| format!("reading {}", path.display()))?;
+            let mut names = (1..).map(|number| folder.path.join(format!("{file}.{number}.bak")));
+            let unused = names.find(|name| !name.exists()).context("too many backups")?;
+            write_whole(&unused, &old, 0o600).context("writing the backup")?;
+            Some(unused)
         }
-        let mut names = (1..).map(|number| home.policies().join(format!("{MAIN}.{number}.bak")));
-        let unused = backup.insert(names.find(|name| !name.exists()).context("too many backups")?);
-        write_whole(unused, &old, 0o600).context("writing the backup")?;
-    }
+    };
+    let text =
+        text.replacen("sandbox: default", &format!("sandbox: {}", name.as_deref().unwrap_or("default")), 1);
     write_whole(&path, text.as_bytes(), 0o644)?;
-    Ok(backup)
+    Ok(Applied { file, backup })
+}
+
+/// The file that defines a sandbox, or a new one for it. The files need not be valid.
+fn file_of(folder: &Folder, sandbox: &str) -> Result<String> {
+    sandbox_name(sandbox).map_err(|why| anyhow!("bad sandbox name: {why}"))?;
+    let files = folder.list("");
+    if let Some(file) = files.iter().find(|file| sandbox_in(folder, file).as_deref() == Some(sandbox)) {
+        return Ok(file.clone());
+    }
+    let file = format!("{sandbox}.yaml");
+    ensure!(
+        file != MAIN && !files.contains(&file),
+        "{file} is taken, and does not define the sandbox `{sandbox}`; choose another name, or move that file"
+    );
+    Ok(file)
+}
+
+/// The name of the sandbox that a file defines, if it can be read.
+fn sandbox_in(folder: &Folder, file: &str) -> Option<String> {
+    let text = fs::read_to_string(folder.path.join(file)).ok()?;
+    match Reader::default().parse(&text)?.get("sandbox") {
+        Some(node) => Some(sandbox_name(node.text()?.trim()).ok()?.to_string()),
+        None => (file == MAIN).then(|| "default".into()),
+    }
 }
 
 fn text(name: &str) -> Result<&'static str> {

@@ -82,6 +82,7 @@ fn rules() -> Value {
         }))),
         "denial": requiring("path", mapping("A file or folder that is hidden.", json!({
             "path": path, "comment": comment,
+            "optional": flag("Stops no run when the path is missing."),
         }))),
         "test": requiring("host", mapping("A connection or request to decide.", json!({
             "host": text("A name or an address, with `:PORT` if you like."),
@@ -189,7 +190,7 @@ mod tests {
             ("rule", keys::RULE),
             ("filesystem", keys::FILESYSTEM),
             ("grant", keys::PATH),
-            ("denial", &["path", "comment"]),
+            ("denial", &["path", "optional", "comment"]),
             ("env", keys::ENV),
             ("commands", keys::COMMANDS),
             ("limits", keys::LIMITS),

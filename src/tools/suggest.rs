@@ -1,25 +1,31 @@
 //! From the log to the smallest rules that would have let the denied and audited connections pass.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet, btree_map::Entry};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+use super::MAX_TRIGGERS;
 use crate::{
     audit::{Event, Protocol},
-    net::{Host, PortSet},
-    os::text::counted,
-    policy::{Action, Builtin, Draft, MAIN, NewRule, Outcome, Policy, Reason},
+    net::{Host, PortSet, Target},
+    os::{fingerprint, text::counted},
+    policy::{Action, Builtin, Draft, HostPattern, MAIN, NewRule, Outcome, Policy, Reason},
 };
 
 const HEADER: &str =
     "# Suggested from the log. A hostile program can put any name there, so read before you trust.\n";
+
+/// Far more than a person can read. The newest are kept.
+const MAX_SUGGESTIONS: usize = 10_000;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Suggestions {
     pub rules: Vec<Suggestion>,
     /// Names that were looked up and never connected to, so that no port is known.
     pub only_looked_up: BTreeSet<String>,
+    /// Older denials, for which there was no room.
+    pub left_out: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -32,55 +38,90 @@ pub struct Suggestion {
     pub count: u64,
 }
 
-/// Only what the default refused then, and would still refuse now.
-pub fn from_events(policy: &Policy, events: &[Event]) -> Suggestions {
-    let events = || {
-        events.iter().filter(|event| {
-            *event.sandbox == *policy.name && event.decision.is_some_and(|outcome| outcome != Outcome::Allow)
-        })
-    };
-    let guarded = |event: &&Event| {
-        [Builtin::INTERNAL, Builtin::GATEWAY, Builtin::STAND_IN, Builtin::DECLINED]
-            .iter()
-            .any(|guard| guard.label == event.rule)
-    };
-    let by_address_rule = |event: &&Event| {
-        event.rule.strip_prefix("network.deny=").is_some_and(|host| {
-            host.parse::<ipnet::IpNet>().is_ok() || host.parse::<std::net::IpAddr>().is_ok()
-        })
-    };
-    let refused: HashSet<_> = events()
-        .filter(|event| guarded(event) || by_address_rule(event))
-        .map(|event| (&event.host, event.port))
-        .collect();
-    let (mut found, mut only_looked_up) = (BTreeMap::new(), BTreeSet::new());
-    for event in events().filter(|event| {
-        event.rule.starts_with("network.default=") && !refused.contains(&(&event.host, event.port))
-    }) {
-        let Some(probe) = event.probe() else { continue };
-        let decision = policy.network.probe(&probe, false);
-        if decision.outcome == Outcome::Allow || !matches!(decision.reason, Reason::Default(..)) {
-            continue;
-        } else if event.protocol == Some(Protocol::Dns) {
-            only_looked_up.insert(event.host.clone());
-            continue;
+/// Gathers suggestions from events, which may come in any order.
+pub struct Collector<'p> {
+    policy: &'p Policy,
+    wanted: BTreeMap<(Target, Option<(String, String)>), Suggestion>,
+    /// Refused by a guard, an address rule or a person, which no suggested rule may undo.
+    refused: HashSet<u64>,
+    suggestions: Suggestions,
+}
+
+impl<'p> Collector<'p> {
+    pub fn new(policy: &'p Policy) -> Self {
+        Self { policy, wanted: BTreeMap::new(), refused: HashSet::new(), suggestions: Suggestions::default() }
+    }
+
+    /// Keeps only what the default refused then, and would still refuse now.
+    pub fn add(&mut self, event: &Event) {
+        if *event.sandbox != *self.policy.name
+            || event.decision.is_none_or(|outcome| outcome == Outcome::Allow)
+        {
+            return;
         }
-        let (host, request) = (probe.target.host, probe.method.zip(probe.path));
-        let new = || Suggestion {
-            host: host.clone(),
-            ports: BTreeSet::new(),
+        let Some(probe) = event.probe() else { return };
+        if is_final_refusal(event) {
+            self.refused.insert(fingerprint(&probe.target));
+        }
+        if !event.rule.starts_with("network.default=") {
+            return;
+        }
+        let decision = self.policy.network.probe(&probe, false);
+        if decision.outcome == Outcome::Allow || !matches!(decision.reason, Reason::Default(..)) {
+            return;
+        }
+        if event.protocol == Some(Protocol::Dns) {
+            if self.suggestions.only_looked_up.len() < MAX_SUGGESTIONS {
+                self.suggestions.only_looked_up.insert(event.host.clone());
+            }
+            return;
+        }
+        let key = (probe.target, probe.method.zip(probe.path));
+        if self.wanted.len() >= MAX_SUGGESTIONS && !self.wanted.contains_key(&key) {
+            self.suggestions.left_out += event.count;
+            return;
+        }
+        let suggestion = self.wanted.entry(key).or_insert_with_key(|(target, request)| Suggestion {
+            host: target.host.clone(),
+            ports: [target.port].into(),
             request: request.clone(),
             triggers: BTreeSet::new(),
             count: 0,
-        };
-        let suggestion = found.entry((host.clone(), request.clone())).or_insert_with(new);
-        suggestion.ports.insert(probe.target.port);
-        suggestion.triggers.insert(event.trigger.clone());
+        });
+        if suggestion.triggers.len() < MAX_TRIGGERS {
+            suggestion.triggers.insert(event.trigger.clone());
+        }
         suggestion.count += event.count;
     }
-    found.retain(|_, suggestion| suggestion.request.is_none() || suggestion.rule().reads_back());
-    found.keys().for_each(|(host, _)| _ = only_looked_up.remove(&host.to_string()));
-    Suggestions { rules: found.into_values().collect(), only_looked_up }
+
+    /// One suggestion for each host and request, with all of its ports.
+    pub fn finish(self) -> Suggestions {
+        let Self { wanted, refused, mut suggestions, .. } = self;
+        let mut merged: BTreeMap<_, Suggestion> = BTreeMap::new();
+        for ((target, request), one) in wanted {
+            if refused.contains(&fingerprint(&target)) || (request.is_some() && !one.rule().reads_back()) {
+                continue;
+            }
+            suggestions.only_looked_up.remove(&target.host.to_string());
+            match merged.entry((target.host, request)) {
+                Entry::Vacant(entry) => _ = entry.insert(one),
+                Entry::Occupied(entry) => {
+                    let all = entry.into_mut();
+                    all.ports.extend(one.ports);
+                    all.triggers.extend(one.triggers);
+                    all.count += one.count;
+                }
+            }
+        }
+        Suggestions { rules: merged.into_values().collect(), ..suggestions }
+    }
+}
+
+fn is_final_refusal(event: &Event) -> bool {
+    let guards = [Builtin::INTERNAL, Builtin::GATEWAY, Builtin::STAND_IN, Builtin::DECLINED];
+    let denied_host = event.rule.strip_prefix("network.deny=");
+    guards.iter().any(|guard| guard.label == event.rule)
+        || denied_host.is_some_and(|host| matches!(host.parse(), Ok(HostPattern::Net(_))))
 }
 
 impl Suggestions {
@@ -93,7 +134,13 @@ impl Suggestions {
             .take(50)
             .map(|name| format!("# Looked up, but never connected to: {name}\n"))
             .collect();
-        format!("{HEADER}allow:{}\n{rules}{lookups}", if rules.is_empty() { " []" } else { "" })
+        let left_out = match self.left_out {
+            0 => String::new(),
+            count => {
+                format!("# {count} older denials are left out, past the limit of {MAX_SUGGESTIONS} rules.\n")
+            }
+        };
+        format!("{HEADER}allow:{}\n{rules}{lookups}{left_out}", if rules.is_empty() { " []" } else { "" })
     }
 
     /// Appends the rules to the sandbox's file of suggestions, and lists that.
@@ -154,7 +201,10 @@ mod tests {
             ("OPTIONS", "*"),
             ("GET", "/e%20f"),
         ];
-        let suggestions = from_events(&policy("network: {}"), &requests.map(event));
+        let empty = policy("network: {}");
+        let mut collector = Collector::new(&empty);
+        requests.map(event).iter().for_each(|event| collector.add(event));
+        let suggestions = collector.finish();
         let suggested = policy(&format!("network:\n  {}", suggestions.text().replace('\n', "\n  ")));
         let paths: Vec<_> = suggested.network.rules.iter().flat_map(|rule| rule.path_patterns()).collect();
         assert_eq!(paths, ["/e f"]);

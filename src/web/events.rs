@@ -99,5 +99,7 @@ pub async fn catch_up(audit: &Audit, after: u64) -> Option<(Vec<Arc<Event>>, u64
 
 async fn search(audit: &Audit, filter: Filter, limit: usize) -> Result<Json<Vec<Event>>, Failure> {
     let folder = audit.folder.clone();
-    blocking(move || Ok(filter.search(&Reader::open(&folder)?, limit)?)).await
+    // The receiver is dropped with this future, when the client hangs up.
+    let (wanted, _receiver) = tokio::sync::oneshot::channel::<()>();
+    blocking(move || Ok(filter.search_while(&Reader::open(&folder)?, limit, || !wanted.is_closed())?)).await
 }

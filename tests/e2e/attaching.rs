@@ -276,3 +276,19 @@ fn a_target_with_a_way_out_is_refused() {
     ))
     .says("made outside its cgroup");
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_process_whose_first_thread_has_exited_is_vetted_too() {
+    let lab = lab(&[]);
+    let guest = Guest::new(&lab);
+    let target = guest.agent();
+    let headless = "import ctypes, threading, time
+threading.Thread(target=time.sleep, args=[60]).start()
+print('ready', flush=True)
+ctypes.CDLL(None).pthread_exit(0)";
+    let mut privileged = guest.command_on(&guest.machine, "python3 -c").arg(headless).spawn();
+    privileged.expect("ready");
+    lab::eventually("its first thread has gone", || !lab::is_alive(privileged.pid()));
+    attach(&lab, &target).exits(2).says("capabilities");
+}

@@ -75,3 +75,17 @@ fn a_program_planted_under_a_listed_name_does_not_run_next_time() {
         assert_eq!(lab.sh(script).flags(&format!("--env {path}")).ok(), "end");
     });
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_hard_link_to_a_listed_command_is_not_listed() {
+    both(|lab| {
+        let tools = lab.root().join("tools");
+        lab.make_folder(&tools);
+        lab.command("cp /usr/bin/true").arg(tools.join("listed")).ok();
+        fs::hard_link(tools.join("listed"), tools.join("other")).unwrap();
+        let tools = tools.display();
+        lab.policy(&format!("filesystem: {{allow: [{tools}]}}\ncommands: {{allow: [{tools}/listed]}}"));
+        assert_eq!(lab.sh(&format!("{tools}/listed; echo $?; {tools}/other; echo $?")).ok(), "0\n126");
+    });
+}

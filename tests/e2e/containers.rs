@@ -97,6 +97,8 @@ fn refusals(lab: &Lab, engine: &Engine, hooked: &str) {
         ("--cap-drop NET_RAW -v /run/engine:/mnt", "docker.sock mounted"),
         (r"--cap-drop NET_RAW -v /run/engine:/mnt/a\b", "docker.sock mounted"),
         (&home, "the OpenShell home"),
+        ("--cap-drop NET_RAW --cgroupns host -v /sys:/hostsys", "can write the cgroup tree"),
+        ("--cap-drop NET_RAW --cgroupns host -v /sys/fs:/hostsys:ro", "can write the cgroup tree"),
     ];
     for (index, (options, reason)) in cases.into_iter().enumerate() {
         let _agent = engine.agent(&format!("c{index}"), options);
@@ -229,4 +231,20 @@ fn compose_starts_and_restarts_a_service_under_the_policy() {
     assert_eq!(logs(), [CONFINED; 2].join("\n"));
     lab.internet.assert_never_saw(OTHER);
     engine.command("rm --force agent").ok();
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_process_rule_follows_the_containers_own_symlinks() {
+    let lab = crate::user_lab(&[]);
+    lab.network("allow: ['*.example.com']\ndeny: [{host: bad.example.com, process: /work/interpreter}]");
+    std::os::unix::fs::symlink("/usr/bin/python3", lab.work.join("interpreter")).unwrap();
+    let engine = podman(&lab);
+    let mut agent = engine.agent("agent", "");
+    lab.openshell("attach --pid").arg(engine.command("inspect --format {{.State.Pid}} agent").ok()).ok();
+    assert_eq!(
+        agent.ask("https('good.example.com'), attempt(lambda: https('bad.example.com'))"),
+        "(200, 'TLSV1_ALERT_ACCESS_DENIED')"
+    );
+    lab.internet.assert_never_saw("bad.example.com");
 }

@@ -315,3 +315,40 @@ fn what_is_hidden_can_be_explained() {
         assert_eq!(lab.run("tool").env("PATH", &path).ok(), "ran");
     });
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn no_spelling_gets_past_a_rule_in_a_folder_that_ignores_case() {
+    let lab = crate::lab(&[]);
+    let (image, drive) = (lab.root().join("ntfs"), lab.root().join("drive"));
+    fs::File::create(&image).unwrap().set_len(16 << 20).unwrap();
+    lab.make_folder(&drive);
+    lab.command("mkntfs -FfQ").arg(&image).ok();
+    lab.command("lowntfs-3g -o ignore_case").arg(&image).arg(&drive).ok();
+    let in_drive = |command: lab::Cmd| command.dir(&drive);
+    let fill = "mkdir .git; echo secret | tee .env .git/config credentials.json";
+    in_drive(lab.command("sh -c").arg(fill)).ok();
+    let rules =
+        |denied| format!("filesystem: {{allow: [{{path: ., mode: rw}}, .git/config], deny: [{denied}]}}");
+
+    lab.policy(&rules(".env"));
+    let attempts = "cat .ENV .eNv; echo x >> .git/CONFIG; echo x >> .GIT/Config; rm -f .Env; mv .GIT moved; echo ok > new";
+    assert_eq!(in_drive(lab.sh(attempts)).ok(), "");
+    assert_eq!(in_drive(lab.command("cat .ENV .GIT/CONFIG NEW")).ok(), "secret\nsecret\nok");
+
+    lab.policy(&rules("credentials.json"));
+    in_drive(lab.run("true")).exits(125).says("its folder ignores case");
+    lab.command("umount").arg(&drive).ok();
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_run_outlives_a_host_that_keeps_replacing_a_read_only_file() {
+    let lab = crate::lab(&[]);
+    let config = lab.write(".git/config", "");
+    lab.policy("filesystem: {allow: [{path: ., mode: rw}, .git/config]}");
+    let mut agent = lab.agent();
+    let replace = "import os\nfor _ in range(20000): open('.git/config.lock', 'w').close(); os.rename('.git/config.lock', '.git/config')";
+    lab.command("python3 -c").arg(replace).ok();
+    eventually("it is read-only again", || agent.ask(&format!("open({config:?}, 'a')")) == "EROFS");
+}

@@ -194,3 +194,37 @@ fn the_schema_is_printed_as_json() {
     let schema = install().openshell("policy schema").json();
     assert_eq!(schema["definitions"]["rule"]["required"][0], "host");
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn an_import_that_validates_also_runs() {
+    let lab = crate::lab(&[]);
+    let project = lab.home.join("project");
+    lab.write(project.join("[secret]"), "hidden");
+    lab.write(lab.home.join("private"), "hidden");
+    let denied = r#"[".env", "~", {"path": "./[secret]", "literal": true}]"#;
+    let file =
+        lab.write("srt.json", format!(r#"{{"filesystem": {{"allowWrite": ["."], "denyRead": {denied}}}}}"#));
+    lab.write_home("policies/main.yaml", lab.openshell("policy import").arg(file).ok());
+    assert_eq!(lab.sh("cat '[secret]' ../private; echo made > file").dir(&project).ok(), "");
+    assert!(project.join("file").exists());
+}
+
+#[test]
+fn addresses_with_no_host_are_said_to_open_no_name() {
+    let (install, notes) = imported(&one_policy("{allowed_ips: [10.1.0.0/16], port: 5432}"));
+    assert_decides(&install, &["10.1.2.3:5432"], &["db.example.com:5432"]);
+    assert_noted(&notes, "narrower", &["add a rule for each name"]);
+}
+
+#[test]
+fn claude_codes_settings_carry_over() {
+    let (install, notes) = imported(
+        r#"{"model": "opus", "sandbox": {"enabled": true, "network": {"allowedDomains": ["*.example.com"]}},
+            "permissions": {"allow": ["Bash(ls)", "WebFetch(domain:docs.example.org)"],
+                            "deny": ["Read(./.env)", "Read(/secrets/**)", "WebFetch(domain:bad.example.com)", "Bash(rm *)"]}}"#,
+    );
+    let allowed = ["a.example.com", "docs.example.org", "api.anthropic.com", "--path probe.py"];
+    assert_decides(&install, &allowed, &["bad.example.com", "--path .env", "--path secrets/key"]);
+    assert_noted(&notes, "WIDER", &["Bash(rm *)", "api.anthropic.com"]);
+}

@@ -1,5 +1,6 @@
 //! Reads a folder's files into a `PolicySet`, finding every problem in one pass.
 
+mod mistakes;
 mod network;
 pub(super) mod rule;
 mod sections;
@@ -183,7 +184,11 @@ impl Loader<'_> {
         let beside = format!("includes/{name}");
         let meant = nearest(name, includes.iter().map(String::as_str))
             .or(includes.contains(&beside).then_some(&beside));
-        if let Some(meant) = meant.filter(|_| !self.folder.path.join(name).exists()) {
+        let other_ending =
+            std::path::Path::new(name).with_extension(if name.ends_with(".yml") { "yaml" } else { "yml" });
+        if self.folder.path.join(&other_ending).exists() && !self.folder.path.join(name).exists() {
+            fix = format!("there is a {}; rename it to {name}", other_ending.display());
+        } else if let Some(meant) = meant.filter(|_| !self.folder.path.join(name).exists()) {
             fix = format!("did you mean `{meant}`?");
         }
         self.reader.problems.push(Problem::new(

@@ -1,11 +1,11 @@
 //! One network rule.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::keys;
+use super::{keys, mistakes};
 use crate::{
     net::{PortSet, Target},
-    os::paths::Trail,
+    os::paths::{Trail, shebang},
     policy::{Action, Breadth, Globs, HostPattern, Rule},
     yaml::{Fields, Node, Reader},
 };
@@ -25,9 +25,8 @@ pub fn parse(reader: &mut Reader, node: &Node, action: Action) -> Option<Rule> {
     let ports = ports(reader, node, fields);
     let protocols = [("tcp", true), ("auto", false)];
     let any_protocol = fields.get("protocol").and_then(|node| reader.choice(node, "`protocol`", &protocols));
-    let methods = nonempty(reader, node, fields, "methods")
-        .iter()
-        .filter_map(|node| reader.with(node, "method", "GET", method));
+    let methods =
+        nonempty(reader, node, fields, "methods").iter().filter_map(|node| listed_method(reader, node));
     let methods: Vec<_> = methods.collect();
     let process = globs(reader, node, fields, "process", "/usr/bin/git", add_program);
     let paths =
@@ -67,17 +66,29 @@ pub fn parse(reader: &mut Reader, node: &Node, action: Action) -> Option<Rule> {
     Some(rule)
 }
 
-/// A program's path as the kernel reports it: `~` expanded, and links resolved up to any wildcard.
+/// A program's path as the kernel reports it: `~` expanded, and symlinks resolved up to any wildcard.
 pub fn program_path(text: &str) -> Result<String, String> {
-    let path = match (text.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ if text.starts_with('/') || text.starts_with("**/") => text.into(),
-        _ => return Err(format!("{text:?} is not a full path; `command -v` prints one")),
-    };
+    mistakes::one_path(text)?;
+    let path = full_path(text)?;
+    if let Some(interpreter) = shebang(&path).pop() {
+        return Err(format!(
+            "{text} is a script, and the kernel knows only its interpreter; name {0} by its full path, \
+             which covers all that {0} runs",
+            interpreter.display()
+        ));
+    }
     let fixed =
         path.ancestors().find(|part| !part.to_string_lossy().contains(['*', '?', '[', '{'])).unwrap_or(&path);
     let resolved = if fixed.is_absolute() { Trail::follow(fixed).end } else { fixed.into() };
     Ok(crate::os::paths::rebase(&path, fixed, &resolved).unwrap_or(path.clone()).display().to_string())
+}
+
+fn full_path(text: &str) -> Result<PathBuf, String> {
+    match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => Ok(home.join(rest)),
+        _ if text.starts_with('/') || text.starts_with("**/") => Ok(text.into()),
+        _ => Err(format!("{text:?} is not a full path; `command -v` prints one")),
+    }
 }
 
 fn host(reader: &mut Reader, node: &Node, action: Action) -> Option<(HostPattern, Option<u16>)> {
@@ -162,10 +173,14 @@ fn globs(
     globs
 }
 
+/// The path as written matches too, since a container has symlinks of its own.
 fn add_program(globs: &mut Globs, text: &str) -> Result<(), String> {
-    let path = program_path(text)?;
     let literal = !text.contains(['*', '?', '[', '{']);
-    globs.add(text, &[&if literal { globset::escape(&path) } else { path }], false)
+    let paths = [program_path(text)?, full_path(text)?.display().to_string()];
+    let paths = paths.map(|path| if literal { globset::escape(&path) } else { path });
+    let mut spellings = vec![&*paths[0], &paths[1]];
+    spellings.dedup();
+    globs.add(text, &spellings, false)
 }
 
 /// `/a/**` covers `/a` itself. A deny ignores case, as some servers do.
@@ -173,6 +188,7 @@ fn add_path(globs: &mut Globs, text: &str, action: Action) -> Result<(), String>
     if !Path::new(text).is_absolute() || text.contains(['?', '#']) {
         return Err(format!("{text:?} must start with `/`, and have no query"));
     }
+    mistakes::one_path(text).and(mistakes::no_parameter(text))?;
     // What an escape stands for is a character of the path, and never a wildcard.
     let pieces = text.split_inclusive(['*', '[', ']', '{', '}', ',', '\\']).map(|piece| {
         let (plain, mark) =
@@ -184,6 +200,20 @@ fn add_path(globs: &mut Globs, text: &str, action: Action) -> Result<(), String>
     spellings.extend(decoded.strip_suffix("/**").filter(|folder| !folder.is_empty()));
     spellings.dedup();
     globs.add(text, &spellings, action != Action::Allow)
+}
+
+fn listed_method(reader: &mut Reader, node: &Node) -> Option<String> {
+    let name = reader.with(node, "method", "GET", method)?;
+    match mistakes::method(&name) {
+        mistakes::Method::Known => {}
+        mistakes::Method::Unusual => {
+            reader.warn(node, format!("{name} is not a usual HTTP method"), "check it")
+        }
+        mistakes::Method::Mistaken(fix) => {
+            return reader.error(node, format!("{name} is not an HTTP method"), fix);
+        }
+    }
+    Some(name)
 }
 
 pub fn method(text: &str) -> Result<String, String> {

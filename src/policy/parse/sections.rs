@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 
-use super::{keys, rule};
+use super::{keys, mistakes, rule};
 use crate::{
     net::Target,
     policy::{Access, Action, Env, EnvRule, Expectation, FileRule, Files, Globs, Limits, Listed, Probe},
@@ -29,7 +29,7 @@ pub fn files(reader: &mut Reader, node: &Node) -> Files {
 fn file_rule(reader: &mut Reader, node: &Node, deny: bool) -> Option<FileRule> {
     let nothing = Node::default();
     let short = node.text().is_some();
-    let known: &[&str] = if deny { &["path", "comment"] } else { keys::PATH };
+    let known: &[&str] = if deny { &["path", "optional", "comment"] } else { keys::PATH };
     let fields = reader.fields(
         if short { &nothing } else { node },
         if deny { "a denied path" } else { "a granted path" },
@@ -42,14 +42,15 @@ fn file_rule(reader: &mut Reader, node: &Node, deny: bool) -> Option<FileRule> {
     };
     let path = reader.with(path, "`path`", "\"~/project\", \"/srv/data\" or \".\"", |text| {
         if text.is_empty() || text.contains('\0') {
-            Err("it is empty, or holds a NUL")
-        } else if text.contains(['*', '?']) {
-            Err("paths take no wildcards; a folder covers all that is in it")
+            return Err("it is empty, or holds a NUL".into());
+        } else if text.contains(['*', '?']) || (text.contains('{') && text.contains(',')) {
+            return Err("paths take no wildcards; a folder covers all that is in it".into());
         } else if text.contains('$') || (text.starts_with('~') && text != "~" && !text.starts_with("~/")) {
-            Err("only a leading `~/` is expanded, not variables or other users' homes")
-        } else {
-            Ok(text.to_owned())
+            return Err("only a leading `~/` is expanded, not variables or other users' homes".into());
         }
+        // A folder's name may well have a comma in it. Under `path`, with no other path after it, that is taken as meant.
+        mistakes::one_path(&if short { text.into() } else { text.replace(", ", ",") })?;
+        Ok::<_, String>(text.to_owned())
     })?;
     let access = if deny { Access::Deny } else { mode.unwrap_or(Access::Read) };
     Some(FileRule { path, access, optional, source: reader.source(node) })

@@ -104,3 +104,39 @@ fn a_file_that_is_open_for_writing_or_empty_is_not_read() {
     drop(file);
     assert!(Folder::new(home.path()).load().problems.to_string().contains("it is empty"));
 }
+
+#[test]
+fn a_rule_that_cannot_do_what_it_seems_to_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = folder.path().join("npm");
+    std::fs::write(&script, "#!/usr/bin/env node\n").unwrap();
+    let rule = |fields: &str| format!("network:\n  deny:\n  - host: a.example\n    {fields}\n");
+    for (text, expected) in [
+        ("filesystem:\n  deny: /x/a, /x/b".to_owned(), "several paths"),
+        ("filesystem:\n  deny:\n  - .env, secrets".into(), "several paths"),
+        ("filesystem:\n  deny:\n  - path: ~/.ssh ~/.aws".into(), "several paths"),
+        ("filesystem:\n  deny: ['~/{.ssh,.aws}']".into(), "no wildcards"),
+        (rule("paths: /a, /b"), "several paths"),
+        (rule("process: /a,/b"), "several paths"),
+        (rule("methods: [DELTE]"), "did you mean `DELETE`"),
+        (rule("methods: [ALL]"), "leave `methods` out"),
+        (rule("paths: ['/u/{id}']"), "`*` matches"),
+        (rule("paths: ['/u/:id/keys']"), "`*` matches"),
+        (rule(&format!("process: {}", script.display())), "name node by its full path"),
+    ] {
+        let found = errors(&[(MAIN, &text)]);
+        assert!(found[0].contains(expected), "{text}: {found:?}");
+    }
+    policy("filesystem: {deny: [{path: '/srv/Smith, John'}]}");
+    policy(&rule("methods: [PROPFIND, FROBNICATE]\n    paths: ['/{a,b}', '/v1/m:run']"));
+}
+
+#[test]
+fn a_request_that_looks_like_a_mistake_can_still_be_allowed() {
+    for path in ["/u/:id", "/u/{id}", "/<id>", "/a,/b", "/a,%20b", "/a%20/b"] {
+        let rule = NewRule::parse(Action::Allow, "a.example").unwrap().for_request("GET", path);
+        let policy = policy(&format!("network:\n  allow:\n{}", rule.item().block(4)));
+        let request = Probe { path: Some(path.into()), ..probe("a.example") };
+        assert_eq!(policy.network.probe(&request, false).outcome, Outcome::Allow, "{path}");
+    }
+}

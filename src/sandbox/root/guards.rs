@@ -41,9 +41,20 @@ pub fn blank() -> PathBuf {
 
 /// Places a guard at the start. Returns a folder's mask, which still has to be made read-only.
 pub fn first(path: &Path, kind: Guard, held: bool, account: &Account) -> Result<Option<OwnedFd>> {
-    match find(path, account) {
+    despite_replacement(|| match find(path, account) {
         Err(Errno::NOENT | Errno::NOTDIR) if !held => Ok(None),
         found => place(&found?, kind),
+    })
+}
+
+/// Mounting fails with ENOENT if the host replaces the file after we have opened it. `attempt` then opens the new one.
+fn despite_replacement<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + GRACE;
+    loop {
+        match attempt() {
+            Err(error) if error.downcast_ref() == Some(&Errno::NOENT) && Instant::now() < deadline => {}
+            result => return result,
+        }
     }
 }
 
@@ -115,8 +126,7 @@ impl Watch {
         self.account.act()?;
         let result = loop {
             let missing = self.guards.iter().try_fold(None, |missing, (path, kind, held)| {
-                let there = self
-                    .ensure(path, *kind)
+                let there = despite_replacement(|| self.ensure(path, *kind))
                     .with_context(|| format!("can't protect {} any more", path.display()))?;
                 anyhow::Ok(missing.or((*held && !there).then_some(path)))
             });

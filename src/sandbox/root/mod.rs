@@ -101,14 +101,16 @@ impl Informer {
 
     fn answer(&self) {
         let Ok((pid, _)) = self.channel.receive::<u32>() else { return };
-        let exe = || {
+        let look = || {
             let process =
                 rustix::fs::openat(self.proc.as_fd(), pid.to_string(), OFlags::PATH, Mode::empty()).ok()?;
             let cgroups =
                 File::from(rustix::fs::openat(&process, "cgroup", OFlags::RDONLY, Mode::empty()).ok()?);
             Identifier::is_member(&std::io::read_to_string(cgroups).ok()?, &self.cgroup).then_some(())?;
-            rustix::fs::readlinkat(&process, "exe", Vec::new()).ok()?.into_string().ok()
+            let exe = rustix::fs::readlinkat(&process, "exe", Vec::new()).ok()?.into_string().ok()?;
+            Some((exe, rustix::fs::openat(&process, "root", OFlags::PATH, Mode::empty()).ok()?))
         };
-        let _ = self.channel.send(&(pid, exe()), &[]);
+        let (exe, root) = look().unzip();
+        let _ = self.channel.send(&(pid, exe), root.as_ref().map(AsFd::as_fd).as_slice());
     }
 }

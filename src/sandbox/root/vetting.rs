@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::os::{
     cgroup::{self, Place},
     mounts::{self, Mount},
+    paths::entries,
 };
 
 /// By bit. Packet sockets, which NET_RAW opens, pass no cgroup hook; the others can undo the hooks or leave.
@@ -91,8 +92,28 @@ pub fn check_processes(place: &Place, home: &Path) -> Result<()> {
         .and_then(|parent| fs::metadata(parent.folder.join("cgroup.procs")).ok())
         .map(|file| file.uid());
     for pid in cgroup::members(&place.folder)? {
-        let read = |name: &str| fs::read(format!("/proc/{pid}/{name}")).ok();
-        let Some((status, table)) = read("status").zip(read("mountinfo")) else { continue };
+        let read = |name: &str| match fs::read(format!("/proc/{pid}/{name}")) {
+            // It has exited. A zombie's mountinfo gives EINVAL.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH | libc::EINVAL)) => {
+                Ok(None)
+            }
+            bytes => {
+                bytes.map(Some).with_context(|| format!("its process {pid} can't be checked: reading {name}"))
+            }
+        };
+        // A process lives on after its first thread has exited, and only its other threads then have mounts.
+        let threads = entries(format!("/proc/{pid}/task").as_ref());
+        let threads = threads.filter_map(|thread| Some(thread.file_name()?.to_str()?.to_owned()));
+        let mut living = None;
+        for thread in threads {
+            living = read(&format!("task/{thread}/status"))?
+                .zip(read(&format!("task/{thread}/mountinfo"))?)
+                .zip(thread.parse().ok());
+            if living.is_some() {
+                break;
+            }
+        }
+        let Some(((status, table), pid)): Option<(_, u32)> = living else { continue };
         let status = String::from_utf8_lossy(&status);
         let field =
             |name: &str| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());

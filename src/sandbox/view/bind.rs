@@ -37,7 +37,11 @@ impl View {
         let replaceable =
             inside.parent().is_some() && !inside.starts_with(UNREADABLE) && !inside.starts_with("/proc");
         ensure!(replaceable, "{flag} can't replace {}", inside.display());
-        self.grant(&source, &inside, &Grant { access: bind.access, why: flag, folder: false })
+        self.grant(
+            &source,
+            &inside,
+            &Grant { access: bind.access, why: flag, folder: false, optional: false },
+        )
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     ffi::OsStr,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -12,7 +12,10 @@ use anyhow::{Context, Result};
 use super::{Node, View, loader};
 use crate::{
     config::Home,
-    os::paths::{Trail, is_program, rebase, shebang},
+    os::{
+        fingerprint,
+        paths::{Stamp, Trail, is_program, rebase, shebang},
+    },
     policy::{Access, Policy},
     sandbox::{
         Refused,
@@ -69,7 +72,11 @@ impl View {
         for program in &needed.programs {
             // A read-only part of a writable tree can't be executed either.
             let guarded = |node: &Node| matches!(node.make, Make::Guard { .. });
-            if self.nearest(program).is_some_and(|(_, node)| node.access.writes() || guarded(node)) {
+            if let Some(copy) =
+                self.backing(program).map(|file| private_copy(&file, home)).transpose()?.flatten()
+            {
+                self.show(program, &copy);
+            } else if self.nearest(program).is_some_and(|(_, node)| node.access.writes() || guarded(node)) {
                 self.guard(program, Guard::Program, "a listed command");
             }
         }
@@ -173,6 +180,17 @@ impl View {
         };
         [modules, prefix, Some(folder)].into_iter().flatten().find(narrow).unwrap_or(program).into()
     }
+}
+
+/// Landlock grants an inode, so a rule on a program with hard links would allow all of its other names.
+/// Such a program is replaced by a copy.
+fn private_copy(program: &Path, home: &Home) -> Result<Option<PathBuf>> {
+    if !program.metadata().is_ok_and(|file| file.nlink() > 1) {
+        return Ok(None);
+    }
+    let name = format!("program-{:016x}", fingerprint(Stamp::of(program)));
+    let copy = home.cached(&name, 0o755, || Ok(std::fs::read(program)?));
+    copy.map(Some).with_context(|| format!("`commands` can't be enforced for {}", program.display()))
 }
 
 /// Where a shell outside would find a program.

@@ -24,7 +24,12 @@ impl View {
         if policy.filesystem.show_host {
             self.rule(
                 "/".as_ref(),
-                Grant { access: Access::Read, why: "filesystem.default=allow".into(), folder: true },
+                Grant {
+                    access: Access::Read,
+                    why: "filesystem.default=allow".into(),
+                    folder: true,
+                    optional: false,
+                },
             );
         }
         for (path, grant) in self.rules.clone() {
@@ -167,9 +172,16 @@ impl View {
             let writable = self.is_writable(&place);
             let missing = fs::symlink_metadata(path)
                 .is_err_and(|error| error.kind() != std::io::ErrorKind::PermissionDenied);
+            if missing && grant.optional {
+                let make = Make::Guard { kind: Guard::Mask, held: false };
+                let mask =
+                    Node { make, access: Access::Deny, host: Some(path.into()), why: grant.why.clone() };
+                self.nodes.insert(place, mask);
+                continue;
+            }
             ensure!(
                 !(writable && missing) || grant.folder,
-                "{} can't be enforced: {} does not exist, and the sandbox could create it\nfix: create it, or end the path with `/` to have an empty folder made",
+                "{} can't be enforced: {} does not exist, and the sandbox could create it\nfix: create it, add `optional: true`, or end the path with `/` to have an empty folder made",
                 grant.why,
                 path.display()
             );

@@ -9,6 +9,7 @@ mod loader;
 mod plan;
 mod protect;
 mod rules;
+mod spellings;
 
 use std::{
     collections::BTreeMap,
@@ -78,6 +79,8 @@ struct Grant {
     why: String,
     /// It was written with a final `/`, so it may be created to hold its place.
     folder: bool,
+    /// A denial that need not hold the place of a missing path.
+    optional: bool,
 }
 
 /// What a run can do with a path.

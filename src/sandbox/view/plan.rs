@@ -28,6 +28,7 @@ impl View {
                 .and_then(|()| std::os::unix::fs::lchown(folder, Some(account.uid), Some(account.gid)));
             made.with_context(|| format!("making {}", folder.display()))?;
         }
+        self.guard_other_spellings()?;
         let is_socket = |node: &Node| {
             node.host
                 .as_ref()

@@ -63,7 +63,12 @@ impl View {
                     let why = format!("filesystem.{list}={} ({})", rule.path, rule.source);
                     self.rule(
                         &trail.end,
-                        Grant { access: rule.access, why, folder: rule.path.ends_with('/') },
+                        Grant {
+                            access: rule.access,
+                            why,
+                            folder: rule.path.ends_with('/'),
+                            optional: rule.optional,
+                        },
                     );
                     links.extend(trail.links.iter().filter(|_| rule.access != Access::Deny).cloned());
                 }
@@ -84,7 +89,12 @@ impl View {
         {
             self.rule(
                 path,
-                Grant { access: Access::Deny, why: "OpenShell's own files".into(), folder: false },
+                Grant {
+                    access: Access::Deny,
+                    why: "OpenShell's own files".into(),
+                    folder: false,
+                    optional: false,
+                },
             );
         }
         let shows_a_secret =
@@ -98,7 +108,12 @@ impl View {
     /// Only a rule on a secret's own path grants it.
     pub(super) fn deny_secrets(&mut self) {
         for secret in existing(SECRETS) {
-            let deny = Grant { access: Access::Deny, why: "a secret of the host".into(), folder: false };
+            let deny = Grant {
+                access: Access::Deny,
+                why: "a secret of the host".into(),
+                folder: false,
+                optional: false,
+            };
             self.rules.entry(Trail::follow(&secret).end).or_insert(deny);
         }
     }

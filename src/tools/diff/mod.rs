@@ -6,6 +6,7 @@ mod sieve;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -13,11 +14,17 @@ use network::network;
 use serde::Serialize;
 
 use crate::{
-    audit::Event,
+    audit::{Event, Reader},
     net::Target,
     os::paths::{rebase, tidy},
     policy::{Access, Action, Outcome, Policy, PolicySet},
 };
+
+/// The destinations that a replay lists. The newest are kept.
+const MAX_REPLAYED: usize = 10_000;
+
+/// By sandbox, destination, and the outcomes before and after.
+type Changed = BTreeMap<(String, Target, Outcome, Outcome), Replayed>;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Diff {
@@ -43,22 +50,31 @@ pub struct Replayed {
     pub count: u64,
 }
 
-pub fn between(old: &PolicySet, new: &PolicySet, events: &[Event]) -> Diff {
+/// For one sandbox, or for all.
+pub fn between(old: &PolicySet, new: &PolicySet, sandbox: Option<&str>, log: &Reader) -> io::Result<Diff> {
     let (mut diff, nothing) = (Diff::default(), Policy::default());
-    for name in old.sandboxes.keys().chain(new.sandboxes.keys()).collect::<BTreeSet<_>>() {
-        let [old, new] = [old, new].map(|set| set.sandboxes.get(name).map_or(&nothing, |policy| &**policy));
+    let names = old.sandboxes.keys().chain(new.sandboxes.keys()).map(|name| &**name);
+    let pairs: BTreeMap<_, _> = names
+        .filter(|name| sandbox.is_none_or(|only| only == *name))
+        .map(|name| {
+            (name, [old, new].map(|set| set.sandboxes.get(name).map_or(&nothing, |policy| &**policy)))
+        })
+        .collect();
+    for (name, [old, new]) in &pairs {
         for (list, a, b) in [(&mut diff.gained, old, new), (&mut diff.lost, new, old)] {
             let found = network(a, b).into_iter().map(|what| ("network", what)).chain(others(a, b));
             list.extend(found.map(|(section, what)| Difference { sandbox: name.to_string(), section, what }));
         }
-        diff.replayed.extend(replay(
-            old,
-            new,
-            events.iter().filter(|event| *event.sandbox == **name && event.is_by_policy()),
-        ));
     }
+    let mut changed = Changed::new();
+    log.folded(|event| {
+        if let Some(pair) = pairs.get(&*event.sandbox).filter(|_| event.is_by_policy()) {
+            replay(*pair, event, &mut changed);
+        }
+    })?;
+    diff.replayed = changed.into_values().collect();
     diff.replayed.sort_by_key(|replayed| std::cmp::Reverse(replayed.count));
-    diff
+    Ok(diff)
 }
 
 /// What `b` grants that `a` does not, in the sections that are fixed when a run starts.
@@ -152,29 +168,26 @@ fn comparable(path: &str) -> PathBuf {
     tidy(&in_home.unwrap_or_else(|| Path::new(&"/*".repeat(16)).join(path)))
 }
 
-fn replay<'a>(
-    old: &Policy,
-    new: &Policy,
-    events: impl Iterator<Item = &'a Event>,
-) -> impl Iterator<Item = Replayed> {
-    let mut changed = BTreeMap::new();
-    for (event, probe) in events.filter_map(|event| Some((event, event.probe()?))) {
-        let [before, after] = [old, new].map(|policy| policy.network.probe(&probe, false).outcome);
-        if before != after {
-            let first = || Replayed {
-                sandbox: event.sandbox.clone(),
-                target: probe.target.clone(),
-                before,
-                after,
-                triggers: BTreeSet::new(),
-                count: 0,
-            };
-            let replayed = changed.entry((probe.target.clone(), before, after)).or_insert_with(first);
-            replayed.triggers.insert(event.trigger.clone());
-            replayed.count += event.count;
-        }
+/// Notes the event if the old policy and the new one decide it differently.
+fn replay(policies: [&Policy; 2], event: Event, changed: &mut Changed) {
+    let Some(probe) = event.probe() else { return };
+    let [before, after] = policies.map(|policy| policy.network.probe(&probe, false).outcome);
+    let key = (event.sandbox, probe.target, before, after);
+    if before == after || (changed.len() >= MAX_REPLAYED && !changed.contains_key(&key)) {
+        return;
     }
-    changed.into_values()
+    let replayed = changed.entry(key).or_insert_with_key(|(sandbox, target, ..)| Replayed {
+        sandbox: sandbox.clone(),
+        target: target.clone(),
+        before,
+        after,
+        triggers: BTreeSet::new(),
+        count: 0,
+    });
+    if replayed.triggers.len() < super::MAX_TRIGGERS {
+        replayed.triggers.insert(event.trigger);
+    }
+    replayed.count += event.count;
 }
 
 #[cfg(test)]

@@ -104,7 +104,7 @@ impl Draft {
         }
     }
 
-    pub fn render(&self, title: &str) -> String {
+    pub fn render(&self, title: &str, sandbox: &str) -> String {
         let list =
             |key: &str, items: String| if items.is_empty() { items } else { format!("  {key}:\n{items}") };
         let rules =
@@ -112,13 +112,13 @@ impl Draft {
         let paths = |denied: bool| {
             let files = self.files.iter().filter(|(_, access)| (*access == Access::Deny) == denied);
             let line = |(path, access): &(String, Access)| match access {
-                Access::Deny => format!("    - path: {}\n", quote(path)),
+                Access::Deny => format!("    - {{ path: {}, optional: true }}\n", quote(path)),
                 _ => format!("    - {{ path: {}, mode: {access}, optional: true }}\n", quote(path)),
             };
             files.map(line).collect()
         };
         format!(
-            "# Imported from {title}.\nversion: \"1\"\nsandbox: default\n\n\
+            "# Imported from {title}.\nversion: \"1\"\nsandbox: {sandbox}\n\n\
              network:\n  default: deny\n{}{}\nfilesystem:\n  default: deny\n{}{}",
             list("allow", rules(Action::Allow)),
             list("deny", rules(Action::Deny)),

@@ -48,6 +48,12 @@ pub fn destinations(input: &mut Input, node: &Node) -> Vec<Rule> {
     let Some(host) = input.text(node, "host").filter(|host| !host.is_empty()) else {
         if blocks.is_empty() {
             input.leave_out::<()>(node.line, "an endpoint", "it has neither `host` nor `allowed_ips`");
+        } else {
+            let message = format!(
+                "any name that leads to {} passes there; here only the addresses do, so add a rule for each name",
+                blocks.join(", ")
+            );
+            input.note(Effect::Narrower, node.line, message);
         }
         return blocks.iter().filter_map(|block| destination(input, node, block)).collect();
     };

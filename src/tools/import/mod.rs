@@ -1,5 +1,6 @@
 //! Turns another sandbox's policy into ours, and says wherever the two differ.
 
+mod claude;
 mod draft;
 mod endpoint;
 mod globs;
@@ -10,17 +11,17 @@ mod srt;
 
 use std::{fmt, path::Path};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
 
 use self::{draft::Draft, input::Input};
-use crate::{os::paths::read_small, yaml::Source};
+use crate::{os::paths::read_small, policy::sandbox_name, yaml::Source};
 
 const MAX_FILE: u64 = 8 << 20;
 
 #[derive(Debug, Serialize)]
 pub struct Imported {
-    /// `nvidia-openshell` or `sandbox-runtime`.
+    /// `nvidia-openshell`, `sandbox-runtime` or `claude-code`.
     pub format: &'static str,
     /// The text of a whole policy file.
     pub policy: String,
@@ -46,7 +47,8 @@ pub enum Effect {
     Wider,
 }
 
-pub fn import(file: &Path) -> Result<Imported> {
+pub fn import(file: &Path, sandbox: &str) -> Result<Imported> {
+    sandbox_name(sandbox).map_err(|why| anyhow!("bad sandbox name: {why}"))?;
     let name = file.display().to_string();
     let text = read_small(file, MAX_FILE).with_context(|| format!("can't read {name}"))?;
     let mut input = Input::new(&name);
@@ -58,10 +60,14 @@ pub fn import(file: &Path) -> Result<Imported> {
     } else if srt::recognises(&root) {
         srt::read(&mut input, &root, &mut draft);
         ("sandbox-runtime", "Anthropic sandbox-runtime settings")
+    } else if claude::recognises(&root) {
+        claude::read(&mut input, &root, &mut draft);
+        ("claude-code", "Claude Code's settings")
     } else {
         bail!(
             "{name} is neither an NVIDIA OpenShell or NemoClaw policy (with `network_policies` or \
-             `filesystem_policy`) nor sandbox-runtime settings (with `network.allowedDomains`)"
+             `filesystem_policy`) nor sandbox-runtime settings (with `network.allowedDomains`), \
+             nor Claude Code's (with `sandbox` or `permissions`)"
         );
     };
     if input.reader.problems.first_error().is_some() {
@@ -69,7 +75,7 @@ pub fn import(file: &Path) -> Result<Imported> {
     }
     precedence::let_denials_win(&mut input, &mut draft.rules);
     precedence::fence_wildcards(&mut input, &mut draft.rules);
-    let policy = draft.render(title);
+    let policy = draft.render(title, sandbox);
     draft::load(&policy).context("the imported policy would not be valid")?;
     let mut notes = input.notes;
     notes.sort();

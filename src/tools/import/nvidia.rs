@@ -148,8 +148,11 @@ fn programs(input: &mut Input, group: &Node, name: &str) -> Option<Vec<String>> 
         if globs::is_everything(path) {
             return Some(Vec::new());
         }
-        let Some(ours) = globs::translate(path) else {
-            input.leave_out::<()>(binary.line, &format!("the binary {path:?}"), "it has no equal here");
+        let translated = globs::translate(path).ok_or("it has no equal here".to_owned());
+        let checked = translated.and_then(|ours| Ok((program_path(&ours)?, ours)));
+        let checked = checked
+            .inspect_err(|why| _ = input.leave_out::<()>(binary.line, &format!("the binary {path:?}"), why));
+        let Ok((real, ours)) = checked else {
             if list(group, "endpoints").iter().any(|endpoint| !list(endpoint, "deny_rules").is_empty()) {
                 input.note(
                     Effect::Wider,
@@ -159,7 +162,7 @@ fn programs(input: &mut Input, group: &Node, name: &str) -> Option<Vec<String>> 
             }
             continue;
         };
-        if let Some(real) = program_path(&ours).ok().filter(|real| *real != ours) {
+        if real != ours {
             input.note(
                 Effect::Wider,
                 binary.line,

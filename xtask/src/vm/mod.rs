@@ -40,6 +40,9 @@ const CORE: &[&str] = &[
     "units::",
 ];
 
+/// Left out although `CORE` matches them. The guest has no FUSE, and no time for 20,000 renames.
+const SKIPPED: [&str; 3] = ["policy_files::", "a_folder_that_ignores_case", "keeps_replacing"];
+
 /// What the host's programs need from its /etc.
 const ETC: [&str; 7] =
     ["alternatives", "ld.so.cache", "pam.d", "protocols", "security", "services", "ssl/openssl.cnf"];
@@ -100,12 +103,13 @@ fn furnish(guest: &Path, filters: &[String]) -> Result<()> {
 
     let chosen = if filters.is_empty() { CORE.join("\n") } else { filters.join("\n") };
     write(&guest.join("tests/chosen"), chosen, 0o644)?;
+    let skipped = SKIPPED.map(|name| format!("--skip {name}")).join(" ");
     let script = format!(
         "set -f
          echo \"Linux $(uname -r), $(stat -fc %T /sys/fs/cgroup) at /sys/fs/cgroup\"
          export OPENSHELL_BINARY=/tests/openshell LAB_SLOWNESS=3
          /tests/systemd --include-ignored $(cat /tests/chosen) || failed=1
-         /tests/e2e --include-ignored --nocapture --test-threads=2 --skip policy_files:: $(cat /tests/chosen) || failed=1
+         /tests/e2e --include-ignored --nocapture --test-threads=2 {skipped} $(cat /tests/chosen) || failed=1
          [ -n \"$failed\" ] || echo {PASSED}
          # This waits until the serial port has sent everything.
          stty -F /dev/ttyS1 sane"
