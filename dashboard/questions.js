@@ -112,7 +112,7 @@ function countdown({ question, seen }) {
 
 /** @param {Question} question */
 function wording(question) {
-  const { trigger, request, sandbox, exe, waiting } = question;
+  const { trigger, request, overrides, sandbox, exe, waiting } = question;
   const about = [sandbox, exe, `${plural(waiting, "connection")} held`, "denied if nobody answers"];
   return [
     h(
@@ -121,7 +121,7 @@ function wording(question) {
       h("strong", {}, trigger || "A program"),
       " wants to reach ",
       h("strong", {}, hostAndPort(question)),
-      request && h("span", {}, " ", code(request.join(" "))),
+      request && h("span", {}, " ", code(`${[request[0], ...overrides].join(" as ")} ${request[1]}`)),
     ),
     h("small", {}, about.filter(Boolean).join(" · ")),
   ];

@@ -107,6 +107,7 @@
  * @property {string} host
  * @property {number} port
  * @property {[string, string] | null} request
+ * @property {string[]} overrides
  * @property {string} sandbox
  * @property {string} trigger
  * @property {string} exe

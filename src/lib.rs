@@ -23,10 +23,13 @@ pub mod runtime;
 
 pub mod proxy;
 
-pub mod approvals;
+pub mod authorize;
+
+pub mod workload;
+
 pub mod capture;
+pub mod credentials;
 pub mod dns;
-pub mod providers;
 
 pub mod audit;
 

@@ -5,7 +5,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{HeaderMap, header::HeaderValue};
-use openshell::providers::{Place, Secret, Swap};
+use openshell::credentials::{Place, Secret, Swap};
 use percent_encoding::percent_decode;
 
 const PLACEHOLDER: &str = "PH-1";

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    net::{Host, Target},
+    net::{Host, Protocol, Target},
     os::text::printable,
     policy::{Outcome, Probe},
 };
@@ -71,25 +71,10 @@ pub enum Kind {
     Exit,
     Edit,
     Cleanup,
+    /// Something that was allowed failed after its decision had been logged.
+    Error,
     #[serde(other)]
     Notice,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    Tls,
-    Http,
-    /// A request read inside TLS.
-    Https,
-    Connect,
-    Tcp,
-    Udp,
-    Icmp,
-    /// A lookup that no connection followed. Its port is 0.
-    Dns,
-    #[serde(other)]
-    Raw,
 }
 
 /// What a connection has carried so far.
@@ -158,7 +143,7 @@ impl fmt::Display for Event {
         }
         let rule = if self.decision == Some(Outcome::Allow) { "" } else { &self.rule };
         let request = format!("{} {}", self.method, self.path);
-        let count = if self.kind == Kind::Decision && self.count > 1 {
+        let count = if matches!(self.kind, Kind::Decision | Kind::Error) && self.count > 1 {
             self.count.to_string()
         } else {
             String::new()

@@ -1,6 +1,7 @@
 //! The event, its log and its subscribers. A connection only counts or queues; one thread does the rest.
 
 mod event;
+mod faults;
 mod file;
 mod filter;
 mod reader;
@@ -15,7 +16,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use event::{Event, Kind, Protocol, Traffic};
+pub use event::{Event, Kind, Traffic};
+pub use faults::{Faults, Health, Part};
 pub use filter::Filter;
 use parking_lot::{Condvar, Mutex};
 pub use reader::Reader;
@@ -39,8 +41,7 @@ pub struct Audit {
     pub stats: Mutex<Stats>,
     /// The id of the newest event.
     pub newest: watch::Sender<u64>,
-    /// Why the last write failed, if it did.
-    pub fault: Mutex<Option<String>>,
+    pub faults: Arc<Faults>,
 }
 
 struct Writer {
@@ -48,6 +49,8 @@ struct Writer {
     last_id: u64,
     /// Decisions that could not be written.
     lost: u64,
+    /// Why the last write failed, if it did.
+    failure: Option<String>,
 }
 
 impl Audit {
@@ -59,11 +62,16 @@ impl Audit {
             throttle: Mutex::new(throttle::Throttle::new(settings.events_per_second)),
             work: Condvar::new(),
             hasher: RandomState::new(),
-            writer: Mutex::new(Writer { file: file::LogFile::new(folder, settings), last_id, lost: 0 }),
+            writer: Mutex::new(Writer {
+                file: file::LogFile::new(folder, settings),
+                last_id,
+                lost: 0,
+                failure: None,
+            }),
             recent: Mutex::default(),
             stats: Mutex::default(),
             newest: watch::Sender::new(last_id),
-            fault: Mutex::default(),
+            faults: Arc::default(),
         });
         let mut stats = audit.stats.lock();
         history.iter().for_each(|event| stats.add(event));
@@ -74,8 +82,9 @@ impl Audit {
         Ok(audit)
     }
 
-    /// Records a decision. `make` is called only for the first of a second's decisions with the same `key`.
-    pub fn decision(&self, key: impl Hash, make: impl FnOnce() -> Event) {
+    /// Records an event that a run can cause at will. `make` is called only for the first of a second's events
+    /// with the same `key`.
+    pub fn throttled(&self, key: impl Hash, make: impl FnOnce() -> Event) {
         let key = self.hasher.hash_one(key);
         if self.throttle.lock().record(key, make) {
             self.work.notify_one();
@@ -118,7 +127,7 @@ impl Audit {
 
     fn write_forever(&self) {
         loop {
-            let failing = self.fault.lock().is_some();
+            let failing = self.writer.lock().failure.is_some();
             let mut throttle = self.throttle.lock();
             if throttle.queue.is_empty() && throttle.is_idle() && !failing {
                 self.work.wait(&mut throttle);
@@ -133,9 +142,8 @@ impl Audit {
     }
 
     fn write(&self, writer: &mut Writer, mut events: Vec<Event>) {
-        let fault = self.fault.lock().clone();
         let mut result = Ok(());
-        if let Some(error) = fault {
+        if let Some(error) = writer.failure.take() {
             let message = format!("{} decisions could not be written to the log", writer.lost);
             let gap = Event {
                 id: writer.last_id + 1,
@@ -163,7 +171,8 @@ impl Audit {
                     .sum::<u64>();
             }
         }
-        *self.fault.lock() = result.err().map(|error| format!("the log can't be written: {error}"));
+        writer.failure = result.err().map(|error| format!("the log can't be written: {error}"));
+        self.faults.set(Part::Log, writer.failure.clone());
         let mut stats = self.stats.lock();
         events.iter().for_each(|event| stats.add(event));
         drop(stats);
@@ -199,7 +208,7 @@ mod tests {
         )
         .unwrap();
         for n in 0..9000u32 {
-            audit.decision(n, || Event {
+            audit.throttled(n, || Event {
                 host: format!("h{}", n % 3),
                 decision: Some(Outcome::Deny),
                 count: 1,

@@ -79,8 +79,8 @@ impl Throttle {
         }
         for budget in self.budgets.values_mut() {
             if let Some(Window { event, .. }) = budget.overflow.take_if(|window| due(window)) {
-                let message =
-                    format!("{} more {} decisions, past this run's log rate", event.count, event.message);
+                let kind = event.decision.map_or("errors".into(), |outcome| format!("{outcome} decisions"));
+                let message = format!("{} more {kind}, past this run's log rate", event.count);
                 self.queue.push(Event { message, time: Timestamp::now(), ..event });
             }
         }
@@ -91,7 +91,7 @@ impl Throttle {
 
     pub fn overflow(&mut self, event: &Event, now: Instant) {
         let first = || {
-            let notice = Event::notice(Kind::Overflow, event.decision.unwrap_or(Outcome::Deny).to_string());
+            let notice = Event::notice(Kind::Overflow, "");
             Event {
                 run: event.run.clone(),
                 sandbox: event.sandbox.clone(),

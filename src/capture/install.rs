@@ -113,6 +113,7 @@ pub fn install(
         maps: [map("ORIGINS")?, map("HOST_PORTS")?, map("DROPS")?, map("LOST")?],
         identify,
         listeners,
+        socket_table: crate::os::socket_table::SocketTable::open().ok(),
     })
 }
 

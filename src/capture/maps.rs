@@ -1,94 +1,73 @@
-//! The gateway's side of a hand-off.
+//! The eBPF back end, as the gateway sees it: the maps that the kernel programs fill and read.
 
 use std::{
-    net::{SocketAddr, TcpListener, UdpSocket},
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    io,
+    net::SocketAddr,
+    os::fd::{AsFd, OwnedFd},
 };
 
 use anyhow::Result;
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
 use parking_lot::Mutex;
 
-use super::{Handoff, abi, from_abi, pod, to_abi};
-use crate::{audit::Protocol, net::PortSet, os::channel::Channel};
-
-pub struct Capture {
-    pub maps: Maps,
-    pub drops: Drops,
-    pub identify: Channel,
-    pub listeners: Vec<(TcpListener, UdpSocket)>,
-}
+use super::{Capture, Origin, ProcessId, abi, from_abi, pod, to_abi};
+use crate::net::{PortSet, Protocol};
 
 pub struct Maps {
     origins: HashMap<MapData, abi::Source, abi::Origin>,
     host_ports: Mutex<Array<MapData, abi::PortBits>>,
-}
-
-/// Reports of the packets that the filter dropped.
-pub struct Drops {
-    ring: RingBuf<MapData>,
+    drops: Mutex<RingBuf<MapData>>,
+    /// Counts the reports that did not fit in `drops`.
     lost: PerCpuArray<MapData, u64>,
-    lost_seen: u64,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Origin {
-    pub destination: SocketAddr,
-    pub protocol: Protocol,
-    /// 0 when the kernel could not tell.
-    pub pid: u32,
-    pub comm: [u8; 16],
-}
-
-impl Capture {
-    pub fn open(handoff: Handoff) -> Result<Self> {
-        let map = |descriptor: OwnedFd| MapData::from_fd(descriptor).and_then(Map::from_map_data);
-        let [origins, host_ports, ring, lost] = handoff.maps.map(map);
-        let mut drops = Drops { ring: ring?.try_into()?, lost: lost?.try_into()?, lost_seen: 0 };
-        drops.take_lost();
-        Ok(Self {
-            maps: Maps { origins: origins?.try_into()?, host_ports: Mutex::new(host_ports?.try_into()?) },
-            drops,
-            identify: handoff.identify.into(),
-            listeners: handoff.listeners.into_iter().map(|[tcp, udp]| (tcp.into(), udp.into())).collect(),
-        })
-    }
+    lost_seen: Mutex<u64>,
 }
 
 impl Maps {
-    /// Where the socket at `peer` was headed. `protocol` is `abi::TCP` or `abi::UDP`.
-    pub fn origin(&self, peer: SocketAddr, protocol: u16) -> Option<Origin> {
+    pub fn open(descriptors: [OwnedFd; 4]) -> Result<Self> {
+        let map = |descriptor: OwnedFd| MapData::from_fd(descriptor).and_then(Map::from_map_data);
+        let [origins, host_ports, drops, lost] = descriptors.map(map);
+        let maps = Self {
+            origins: origins?.try_into()?,
+            host_ports: Mutex::new(host_ports?.try_into()?),
+            drops: Mutex::new(drops?.try_into()?),
+            lost: lost?.try_into()?,
+            lost_seen: Mutex::new(0),
+        };
+        // An earlier gateway has counted those.
+        maps.take_lost_drops();
+        Ok(maps)
+    }
+}
+
+impl Capture for Maps {
+    fn origin(&self, peer: SocketAddr, protocol: Protocol) -> Option<Origin> {
+        let protocol = if protocol == Protocol::Udp { abi::UDP } else { abi::TCP };
         self.origins
             .get(&abi::Source { address: to_abi(peer.ip()), port: peer.port(), protocol }, 0)
             .ok()
             .map(Origin::from)
     }
 
-    /// Has connections to these ports of loopback sent to the gateway too.
-    pub fn set_host_ports(&self, ports: &PortSet) -> Result<()> {
+    fn set_host_ports(&self, ports: &PortSet) -> Result<()> {
         let mut bits: abi::PortBits = [0; _];
         for port in ports.ranges().iter().cloned().flatten() {
             bits[usize::from(port / 8)] |= 1 << (port % 8);
         }
         Ok(self.host_ports.lock().set(0, bits, 0)?)
     }
-}
 
-impl Drops {
-    pub fn take(&mut self) -> Option<Origin> {
-        pod::origin_from(&self.ring.next()?).map(Origin::from)
+    fn drop_signal(&self) -> io::Result<OwnedFd> {
+        self.drops.lock().as_fd().try_clone_to_owned()
     }
 
-    /// How many reports did not fit in the ring since the last call.
-    pub fn take_lost(&mut self) -> u64 {
-        let total = self.lost.get(&0, 0).map_or(self.lost_seen, |counts| counts.iter().sum());
-        total - std::mem::replace(&mut self.lost_seen, total)
+    fn next_drop(&self) -> Option<Origin> {
+        pod::origin_from(&self.drops.lock().next()?).map(Origin::from)
     }
-}
 
-impl AsFd for Drops {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.ring.as_fd()
+    fn take_lost_drops(&self) -> u64 {
+        let mut seen = self.lost_seen.lock();
+        let total = self.lost.get(&0, 0).map_or(*seen, |counts| counts.iter().sum());
+        total - std::mem::replace(&mut *seen, total)
     }
 }
 
@@ -100,11 +79,7 @@ impl From<abi::Origin> for Origin {
             1 | 58 => Protocol::Icmp,
             _ => Protocol::Raw,
         };
-        Self {
-            destination: (from_abi(origin.address), origin.port).into(),
-            protocol,
-            pid: origin.pid,
-            comm: origin.comm,
-        }
+        let program = ProcessId { pid: origin.pid, comm: origin.comm };
+        Self { destination: (from_abi(origin.address), origin.port).into(), protocol, program }
     }
 }

@@ -1,4 +1,4 @@
-//! The kernel programs from both sides: installing them as root, and reading their maps with no privilege.
+//! How a run's traffic reaches the gateway, and how the gateway learns where it was headed and whose it is.
 
 pub mod abi;
 mod install;
@@ -7,13 +7,44 @@ mod pod;
 pub mod process;
 
 use std::{
-    net::{IpAddr, Ipv6Addr},
+    io,
+    net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
 pub use install::{Wall, governs, hide_kernel_types, install, uninstall};
-pub use maps::{Capture, Drops, Maps};
-pub use process::{Identifier, Process};
+pub use maps::Maps;
+pub use process::{Identifier, Process, ProcessId};
+
+use crate::net::{PortSet, Protocol};
+
+/// A way to capture traffic. It sends all of a run's TCP and DNS to `Sockets`, and drops everything else.
+pub trait Capture: Send + Sync {
+    /// Where the TCP connection or the UDP datagram that came from `peer` was headed.
+    fn origin(&self, peer: SocketAddr, protocol: Protocol) -> Option<Origin>;
+
+    /// Has connections to these ports of loopback sent to the gateway too.
+    fn set_host_ports(&self, ports: &PortSet) -> anyhow::Result<()>;
+
+    /// A descriptor that becomes readable when `next_drop` has something.
+    fn drop_signal(&self) -> io::Result<OwnedFd>;
+
+    /// The next packet that was dropped.
+    fn next_drop(&self) -> Option<Origin>;
+
+    /// How many drops have gone unreported since the last call.
+    fn take_lost_drops(&self) -> u64;
+}
+
+/// A TCP listener and a UDP socket for each address family.
+pub type Sockets = Vec<(TcpListener, UdpSocket)>;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Origin {
+    pub destination: SocketAddr,
+    pub protocol: Protocol,
+    pub program: ProcessId,
+}
 
 /// All that passes from the set-up to the gateway. It holds no program, so it can't detach one.
 #[derive(Debug)]
@@ -24,6 +55,8 @@ pub struct Handoff {
     pub identify: OwnedFd,
     /// A TCP listener and a UDP socket for each address family.
     pub listeners: Vec<[OwnedFd; 2]>,
+    /// A sock_diag socket of the run's network namespace. A run that 0.1 started has none.
+    pub socket_table: Option<OwnedFd>,
 }
 
 impl Handoff {
@@ -32,6 +65,7 @@ impl Handoff {
             .iter()
             .chain([&self.identify])
             .chain(self.listeners.iter().flatten())
+            .chain(&self.socket_table)
             .map(AsFd::as_fd)
             .collect()
     }
@@ -40,8 +74,9 @@ impl Handoff {
         let mut all = descriptors.into_iter();
         let mut take = || {
             let (maps, identify) = ([all.next()?, all.next()?, all.next()?, all.next()?], all.next()?);
-            let listeners: Vec<_> = std::iter::from_fn(|| Some([all.next()?, all.next()?])).collect();
-            (!listeners.is_empty()).then_some(Self { maps, identify, listeners })
+            let listeners: Vec<_> =
+                (0..all.len() / 2).map(|_| Some([all.next()?, all.next()?])).collect::<Option<_>>()?;
+            (!listeners.is_empty()).then_some(Self { maps, identify, listeners, socket_table: all.next() })
         };
         take().ok_or_else(|| anyhow::anyhow!("the hand-off is missing descriptors"))
     }

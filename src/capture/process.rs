@@ -28,6 +28,14 @@ pub struct Process {
     pub command: Arc<str>,
 }
 
+/// A process, as the kernel reported it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct ProcessId {
+    /// 0 when the kernel could not tell.
+    pub pid: u32,
+    pub comm: [u8; 16],
+}
+
 #[derive(Default)]
 pub struct Identifier {
     /// The run's cgroup, as `/proc/PID/cgroup` names it.
@@ -37,7 +45,7 @@ pub struct Identifier {
     /// The kernel reports the machine's own pids, which mean nothing inside a container.
     pids_are_ours: bool,
     keeper: Option<Mutex<Channel>>,
-    recent: Mutex<HashMap<(u32, [u8; 16]), Labelled>>,
+    recent: Mutex<HashMap<ProcessId, Labelled>>,
 }
 
 type Labelled = (Arc<Process>, Instant);
@@ -62,6 +70,14 @@ impl Process {
     }
 }
 
+/// All that is known of a process that has gone.
+impl From<ProcessId> for Process {
+    fn from(ProcessId { pid, comm }: ProcessId) -> Self {
+        let name = clipped(comm.split(|byte| *byte == 0).next().unwrap_or_default(), 16);
+        Self { pid, trigger: if name.is_empty() { "unknown".into() } else { name }, ..Self::default() }
+    }
+}
+
 impl Identifier {
     pub fn new(cgroup: &str, init: u32, keeper: Channel) -> Self {
         let _ = keeper.0.set_read_timeout(Some(Duration::from_millis(500)));
@@ -79,26 +95,24 @@ impl Identifier {
         crate::os::cgroup::name_in(text, None).is_some_and(|name| name.starts_with(cgroup))
     }
 
-    /// `comm` stands in when the process has gone.
-    pub fn label(&self, pid: u32, comm: [u8; 16]) -> Arc<Process> {
-        let now = Instant::now();
-        if let Some((process, _)) = self.recent.lock().get(&(pid, comm)).filter(|(_, at)| now - *at < FRESH) {
-            return process.clone();
+    /// The label of a process that was read lately. It does not block.
+    pub fn recent_label(&self, id: ProcessId) -> Option<Arc<Process>> {
+        self.recent.lock().get(&id).filter(|(_, at)| at.elapsed() < FRESH).map(|(process, _)| process.clone())
+    }
+
+    /// Reads /proc, which may block.
+    pub fn label(&self, id: ProcessId) -> Arc<Process> {
+        if let Some(process) = self.recent_label(id) {
+            return process;
         }
-        let mut process = if self.pids_are_ours && pid != 0 {
-            self.describe(pid)
-        } else {
-            Process { pid, ..Process::default() }
-        };
-        if process.trigger.is_empty() {
-            let name = clipped(comm.split(|byte| *byte == 0).next().unwrap_or_default(), 16);
-            process.trigger = if name.is_empty() { "unknown".into() } else { name };
-        }
-        let (process, mut recent) = (Arc::new(process), self.recent.lock());
+        let described = (self.pids_are_ours && id.pid != 0).then(|| self.describe(id.pid));
+        let process =
+            Arc::new(described.filter(|process| !process.trigger.is_empty()).unwrap_or_else(|| id.into()));
+        let mut recent = self.recent.lock();
         if recent.len() >= 512 {
             recent.clear();
         }
-        recent.insert((pid, comm), (process.clone(), now));
+        recent.insert(id, (process.clone(), Instant::now()));
         process
     }
 

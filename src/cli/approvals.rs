@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Context, args::Approvals, table};
 use crate::{
-    approvals::Question,
+    authorize::Question,
     control::{Client, Request},
 };
 
@@ -29,17 +29,14 @@ fn list(context: &Context) -> Result<u8> {
         .unwrap_or_default();
     context.print(&questions, || {
         let rows = questions.iter().map(|question| {
-            let request = question
-                .request
-                .as_ref()
-                .map(|(method, path)| format!("{method} {path}"))
-                .unwrap_or_default();
+            let request = question.request_line().unwrap_or_default();
             let left = format!("{}s left", question.expires.duration_since(jiff::Timestamp::now()).as_secs());
             [
                 question.id.to_string(),
                 question.target.to_string(),
                 request,
                 question.trigger.clone(),
+                question.exe.clone(),
                 question.sandbox.clone(),
                 left,
             ]

@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 
 use super::container;
 use crate::{
-    approvals::Scope,
+    authorize::Scope,
     config::Settings,
     net::Target,
     sandbox::{Publish, view::Bind},

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Context;
 use crate::{
     config::{Home, Launcher},
-    providers::Authority,
+    credentials::Authority,
     sandbox::{self, Container, oci},
 };
 

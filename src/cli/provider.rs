@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::{Context, policy::edited, table};
 use crate::{
+    credentials::{Place, Profile, Registry, Secret, Supply},
     policy::{Action, NewRule},
-    providers::{Place, Profile, Registry, Secret, Supply},
 };
 
 #[derive(Subcommand)]

@@ -12,10 +12,10 @@ use super::{
 use crate::{
     os::{
         privilege::{Account, is_root},
-        text::counted,
+        text::{counted, printable},
     },
-    proxy::Summary,
     sandbox::{self, Choice, Exit, Finished, Options, Publish, Throwaway},
+    workload::Summary,
 };
 
 /// How many destinations the closing summary names.
@@ -88,6 +88,12 @@ fn describe(summary: &Summary) -> String {
     let others = summary.others + summary.denials.iter().skip(LISTED).map(|denial| denial.count).sum::<u64>();
     if others > 0 {
         text += &format!("  and {others} more: openshell logs policy --denied\n");
+    }
+    for (destination, why) in &summary.undelivered {
+        text += &format!(
+            "openshell: not all that was written to {destination} was delivered: {}\n",
+            printable(why)
+        );
     }
     if summary.audited > 0 {
         text += &format!(

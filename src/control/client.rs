@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 
 use super::Request;
 use crate::{
-    audit::{Audit, Event},
+    audit::{Audit, Event, Part},
     config::{Home, Launcher, Settings},
     os::{channel::Channel, is_readable_within},
 };
@@ -194,7 +194,7 @@ impl Client {
         let audit = Audit::start(&home.logs(), Settings::load(home)?.log)?;
         audit.notice(event);
         audit.flush(|_| true);
-        audit.fault.lock().take().map_or(Ok(()), |fault| bail!(fault))
+        audit.faults.get(Part::Log).map_or(Ok(()), |fault| bail!(fault))
     }
 }
 

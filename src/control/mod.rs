@@ -12,7 +12,7 @@ pub use client::{Client, NotRunning};
 use serde::{Deserialize, Serialize};
 pub use server::Server;
 
-use crate::{approvals::Scope, audit::Event, config::Home, os::text::short_hash, proxy::RunInfo};
+use crate::{audit::Event, authorize::Scope, config::Home, os::text::short_hash, workload::RunInfo};
 
 /// The gateway's second socket, which outlasts the deletion of `state/`. No run shares its network namespace.
 fn abstract_address(home: &Home) -> io::Result<SocketAddr> {

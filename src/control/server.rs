@@ -32,12 +32,11 @@ pub struct Server {
 impl Server {
     /// The caller holds the gateway's lock.
     pub fn start(runtime: Arc<Runtime>, throwaway: bool) -> Result<Arc<Self>> {
-        let path = runtime.services.home.socket();
+        let path = runtime.home.socket();
         let _ = fs::remove_file(&path);
         let listener = Channel::listen(&path).with_context(|| format!("listening at {}", path.display()))?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
-        let spare =
-            super::abstract_address(&runtime.services.home).and_then(|name| UnixListener::bind_addr(&name));
+        let spare = super::abstract_address(&runtime.home).and_then(|name| UnixListener::bind_addr(&name));
         let spare = spare.inspect_err(|error| tracing::warn!("no abstract control socket: {error}")).ok();
         let socket = Stamp::of(&path);
         let server = Arc::new(Self { runtime, socket, throwaway, registered: Mutex::default() });
@@ -52,9 +51,9 @@ impl Server {
 
     /// Tells the runs, writes out the log, and ends the process.
     pub fn exit(&self, farewell: Farewell) -> ! {
-        let services = &self.runtime.services;
-        if Stamp::of(services.home.socket()) == self.socket {
-            let _ = fs::remove_file(services.home.socket());
+        let home = &self.runtime.home;
+        if Stamp::of(home.socket()) == self.socket {
+            let _ = fs::remove_file(home.socket());
         }
         for (id, channel) in self.registered.lock().drain() {
             if farewell == Farewell::Stopped {
@@ -62,13 +61,9 @@ impl Server {
             }
             let _ = channel.send(&farewell, &[]);
         }
-        for session in self.runtime.sessions() {
-            session.see_out();
-            session.summary();
-        }
-        services.audit.flush(|_| true);
+        self.runtime.wind_down();
         if self.throwaway && farewell == Farewell::Stopped {
-            let _ = fs::remove_dir_all(&services.home.root);
+            let _ = fs::remove_dir_all(&home.root);
         }
         std::process::exit(0)
     }
@@ -129,16 +124,16 @@ impl Server {
             Request::Status => channel.answer(Ok(runtime.status()), &[]),
             Request::Reload => {
                 let reloaded = runtime.reload();
-                runtime.services.audit.flush(|_| false);
+                runtime.audit.flush(|_| false);
                 channel.answer(Ok(reloaded), &[])
             }
             Request::Active => channel.answer(Ok(runtime.in_force().folder.clone()), &[]),
             Request::Log(event) => {
-                runtime.services.audit.notice(*event);
-                runtime.services.audit.flush(|_| false);
+                runtime.audit.notice(*event);
+                runtime.audit.flush(|_| false);
                 channel.answer(Ok(()), &[])
             }
-            Request::Questions => channel.answer(Ok(runtime.services.approvals.list()), &[]),
+            Request::Questions => channel.answer(Ok(runtime.approvals().list()), &[]),
             Request::Answer { id, allow, scope } => channel.answer(runtime.answer(id, allow, scope), &[]),
             Request::Stop { force } => {
                 let runs = self.registered.lock().len();

@@ -1,9 +1,16 @@
 //! Answers a sandbox's DNS queries, and remembers which names each address was given for.
 
-mod answer;
-mod book;
-mod upstream;
+mod cache;
+mod forwarder;
+mod hosts;
+mod journal;
+mod name_table;
+mod resolv_conf;
+mod resolver;
+mod responder;
 
-pub use answer::{Refused, Resolver};
-pub use book::Book;
-pub use upstream::{Upstream, search_domains};
+pub use hosts::Hosts;
+pub use name_table::NameTable;
+pub use resolv_conf::ResolvConf;
+pub use resolver::Resolver;
+pub use responder::{Refused, Responder};

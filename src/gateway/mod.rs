@@ -2,23 +2,19 @@
 
 mod notify;
 mod succession;
+mod webhook;
 
-use std::{
-    net::{SocketAddr, TcpListener},
-    sync::Arc,
-};
+use std::net::{SocketAddr, TcpListener};
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    audit::Audit,
     config::{Home, Settings},
     control::{Farewell, Server},
     os::{self, privilege},
     policy::Folder,
-    proxy::Services,
-    runtime::Runtime,
+    runtime::{Endpoints, Runtime},
     web,
 };
 
@@ -64,16 +60,13 @@ pub fn serve(home: Home, source: Folder, options: Options) -> Result<std::conver
     // Nothing below needs a privilege, and much of it reads hostile bytes.
     privilege::drop_all(None).context("dropping capabilities")?;
 
-    let audit = Audit::start(&home.logs(), settings.log).context("opening the log")?;
-    let services = Arc::new(Services::new(home.clone(), settings, audit, os::raise_file_limit())?);
     let (address, proxy_address) =
         (dashboard.local_addr()?, proxy.as_ref().map(TcpListener::local_addr).transpose()?);
-    services
-        .own_ports
-        .get_or_init(|| [Some(address), proxy_address].iter().flatten().map(SocketAddr::port).collect());
+    let endpoints =
+        Endpoints { dashboard_url: web::dashboard_url(address), dashboard: address, proxy: proxy_address };
     let throwaway = source.alone && options.detached;
-    let runtime = Runtime::start(services, source)?;
-    let (url, _) = runtime.endpoints.get_or_init(|| (web::dashboard_url(address), proxy_address));
+    let runtime = Runtime::start(home.clone(), settings, source, endpoints)?;
+    let url = &runtime.endpoints.dashboard_url;
     tracing::info!("dashboard at {url}");
     if let Some((listener, address)) = proxy.zip(proxy_address) {
         let token = (!address.ip().is_loopback()).then(|| home.token("proxy-token")).transpose()?;
@@ -90,6 +83,7 @@ pub fn serve(home: Home, source: Folder, options: Options) -> Result<std::conver
                 [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
             let (mut terminate, mut interrupt, mut hangup) = (terminate?, interrupt?, hangup?);
             tokio::spawn(web::serve(runtime.clone(), dashboard)?);
+            webhook::start(&runtime);
             let control = Server::start(runtime.clone(), throwaway)?;
             // A detached gateway has inherited its run's environment, and is not the service.
             if !options.detached {

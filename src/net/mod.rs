@@ -1,14 +1,17 @@
 //! Names, addresses and ports, as types that cannot be invalid.
 
 mod address;
+pub mod http;
 mod name;
 mod ports;
+mod protocol;
 mod target;
 pub mod tls;
 
 pub use address::{embedded_v4, is_internal};
 pub use name::Name;
 pub use ports::PortSet;
+pub use protocol::Protocol;
 pub use target::{Host, Target};
 
 /// Why a piece of text is not a name, a host or a port. The message is safe to print.

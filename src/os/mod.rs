@@ -6,6 +6,7 @@ pub mod mounts;
 pub mod paths;
 pub mod privilege;
 pub mod raw;
+pub mod socket_table;
 pub mod text;
 
 /// The same in every process of one build. It is no defence against a chosen collision.
@@ -68,10 +69,59 @@ pub fn own_addresses() -> std::io::Result<Vec<std::net::IpAddr>> {
 
 /// A thread that runs whatever is spawned on the returned handle.
 pub fn spawn_thread(name: &str) -> std::io::Result<tokio::runtime::Handle> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build()?;
     let handle = runtime.handle().clone();
     std::thread::Builder::new()
         .name(name.into())
         .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     Ok(handle)
+}
+
+/// Runs blocking work on the runtime's pool of spare threads. A panic in it goes on here.
+pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+/// For a result that nothing else depends on.
+pub trait Traced<T> {
+    /// Traces an error at the debug level, which `OPENSHELL_LOG=debug` shows. `doing` says what failed.
+    fn traced(self, doing: &str) -> Option<T>;
+}
+
+impl<T, E: std::fmt::Display> Traced<T> for Result<T, E> {
+    fn traced(self, doing: &str) -> Option<T> {
+        self.inspect_err(|error| tracing::debug!("{doing}: {error:#}")).ok()
+    }
+}
+
+pub fn interface_index(name: &str) -> Option<u32> {
+    nix::net::if_::if_nametoindex(name).ok()
+}
+
+/// Whether a read would return at once.
+pub fn is_readable(descriptor: impl std::os::fd::AsFd) -> bool {
+    is_readable_within(descriptor.as_fd(), std::time::Duration::ZERO).unwrap_or(true)
+}
+
+/// The next connection of a listener. A failure, such as running out of descriptors, only holds it up.
+pub async fn accept_next<T, F: Future<Output = std::io::Result<T>>>(
+    accept: impl Fn() -> F,
+    failed: impl Fn(std::io::Error),
+) -> T {
+    loop {
+        match accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => failed(error),
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+}
+
+/// Whether a write would return at once, if only with an error.
+pub fn is_writable(descriptor: impl std::os::fd::AsFd) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], Some(&Timespec::default())) != Ok(0)
 }

@@ -120,6 +120,14 @@ pub fn bpf(command: u32, attributes: [u32; 4]) -> io::Result<()> {
     check(unsafe { libc::syscall(libc::SYS_bpf, command, attributes.as_ptr(), 16usize) }).map(drop)
 }
 
+/// How many of the bytes written to a TCP socket the kernel has not sent yet.
+pub fn unsent_bytes(socket: &impl AsRawFd) -> usize {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: SIOCOUTQNSD writes one int. If it fails, `bytes` stays 0.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut bytes) };
+    bytes as usize
+}
+
 /// A number that is the same for all sockets of one network namespace.
 pub fn network_of(socket: BorrowedFd) -> io::Result<u64> {
     const SO_NETNS_COOKIE: i32 = 71;

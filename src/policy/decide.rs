@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Builtin, HostPattern, Network, Probe, RequestPath, Rule};
+use super::{Action, Builtin, HostPattern, Network, Probe, RequestPath, Rule, model::Strength};
 use crate::{
     net::{Host, Name, PortSet, embedded_v4, is_internal},
     yaml::Source,
@@ -188,8 +188,8 @@ impl Network {
 }
 
 /// The lowest wins.
-pub(super) fn precedence(rule: &Rule) -> (Reverse<u16>, Action) {
-    (Reverse(rule.host.rank()), rule.action)
+pub(super) fn precedence(rule: &Rule) -> (Reverse<u16>, Strength) {
+    (Reverse(rule.host.rank()), rule.strength())
 }
 
 fn spellings(address: IpAddr) -> [Option<IpAddr>; 2] {

@@ -67,7 +67,9 @@ impl Draft {
                 .iter()
                 .filter(|rule| rule.host == new.host && rule.ports.overlaps(&new.ports))
         };
-        for rule in same_host().filter(|rule| rule.action < new.action) {
+        for rule in
+            same_host().filter(|rule| rule.strength() < super::model::Strength::of(new.action, new.approved))
+        {
             let old = NewRule::from(&**rule);
             let same_reach =
                 (&old.process, &old.methods, &old.paths) == (&new.process, &new.methods, &new.paths);

@@ -54,7 +54,7 @@ fn beaten_by<'a>(rivals: &[&'a Rule], rule: &Rule) -> Option<&'a Rule> {
     let mut rivals = rivals[..rivals.len().min(64)].to_vec();
 
     rivals.retain(|rival| {
-        rival.action < rule.action
+        rival.strength() < rule.strength()
             && rival.ports.overlaps(&rule.ports)
             && covers(rival, rule.programs(), &rule.methods, rule.path_patterns())
     });

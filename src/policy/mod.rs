@@ -13,6 +13,7 @@ mod model;
 mod new_rule;
 mod parse;
 mod pattern;
+mod request;
 mod request_path;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -31,5 +32,6 @@ pub use new_rule::NewRule;
 pub(crate) use parse::keys;
 pub use parse::{program_path, sandbox_name};
 pub use pattern::{Breadth, HostPattern};
+pub use request::{Endpoint, Request, RequestLine, Requester};
 pub use request_path::RequestPath;
 pub use verdict::LOGGED_PATH;

@@ -84,14 +84,37 @@ pub struct Rule {
     pub paths: Option<Box<Globs>>,
     pub inspect: bool,
     pub private: bool,
-    /// `protocol: tcp`: ports 80 and 443 need not carry HTTP or TLS.
+    /// `protocol: tcp`: the bytes are not looked at, and ports 80 and 443 need not carry HTTP or TLS.
     pub any_protocol: bool,
+    /// An allow that beats an ask on the same host. "Always" writes it, in answer to that rule's question.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub approved: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provider: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
     #[serde(serialize_with = "as_text")]
     pub source: Source,
+}
+
+/// Among rules on equally specific hosts, the first of these wins.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Strength {
+    Deny,
+    ApprovedAllow,
+    Ask,
+    Allow,
+}
+
+impl Strength {
+    pub(super) fn of(action: Action, approved: bool) -> Self {
+        match action {
+            Action::Deny => Self::Deny,
+            Action::Ask => Self::Ask,
+            Action::Allow if approved => Self::ApprovedAllow,
+            Action::Allow => Self::Allow,
+        }
+    }
 }
 
 /// An item of a list, and where it was written.
@@ -208,6 +231,7 @@ impl Rule {
             inspect: false,
             private: false,
             any_protocol: false,
+            approved: false,
             provider: None,
             comment: None,
             source,
@@ -226,6 +250,10 @@ impl Rule {
 
     pub(super) fn reads_requests(&self) -> bool {
         self.inspect || self.filters_requests()
+    }
+
+    pub(super) fn strength(&self) -> Strength {
+        Strength::of(self.action, self.approved)
     }
 
     pub fn filters_requests(&self) -> bool {
@@ -248,6 +276,7 @@ impl Rule {
             self.paths.as_ref().map(|paths| format!("paths {paths}")),
             self.provider.as_ref().map(|provider| format!("key of {provider}")),
             (self.inspect && self.provider.is_none()).then(|| "inspected".into()),
+            self.approved.then(|| "approved".into()),
             self.private.then(|| "private".into()),
             self.any_protocol.then(|| "any protocol".into()),
         ];

@@ -21,6 +21,7 @@ pub struct NewRule {
     pub inspect: bool,
     pub private: bool,
     pub any_protocol: bool,
+    pub approved: bool,
     pub comment: Option<String>,
 }
 
@@ -37,6 +38,7 @@ impl NewRule {
             inspect: false,
             private: false,
             any_protocol: false,
+            approved: false,
             comment: None,
         }
     }
@@ -50,6 +52,11 @@ impl NewRule {
     /// Limits it to one request, whose path is taken as it stands and not as a pattern.
     pub fn for_request(self, method: &str, path: &str) -> Self {
         Self { methods: vec![method.to_ascii_uppercase()], paths: RequestPath::new(path).patterns(), ..self }
+    }
+
+    /// Limits it to one executable, whose path is taken as it stands and not as a pattern.
+    pub fn for_program(self, path: &str) -> Self {
+        Self { process: vec![globset::escape(path).replace('\\', "\\\\").replace(',', "[,]")], ..self }
     }
 
     /// Whether its text would be read as this very rule. Not every method or path that a program sends can be written.
@@ -85,6 +92,7 @@ impl NewRule {
             ("inspect", self.inspect.then(|| "true".into())),
             ("private", self.private.then(|| "true".into())),
             ("protocol", self.any_protocol.then(|| "tcp".into())),
+            ("approved", self.approved.then(|| "true".into())),
             ("comment", self.comment.as_deref().map(quote)),
         ];
         Item::Fields(fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
@@ -123,6 +131,7 @@ impl From<&Rule> for NewRule {
             inspect: rule.inspect,
             private: rule.private,
             any_protocol: rule.any_protocol,
+            approved: rule.approved,
             comment: rule.comment.clone(),
             ..Self::new(rule.action, rule.host.clone(), rule.ports.clone())
         }

@@ -2,15 +2,15 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{connection::Connection, judge::Intent, report::Refusal, sniff::Opening};
 use crate::{
-    audit::Protocol,
-    net::{Host, Name, Target},
-    policy::{Builtin, Outcome, Reason},
+    authorize::{self, record},
+    net::{Host, Name, Protocol, Target},
+    policy::{Endpoint, Outcome, Request},
+    workload::Connection,
 };
 
 /// Where a stream is headed before it has said anything.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct Destination {
     pub target: Target,
     /// The address that the client connected to. `None` in a tunnel, where names on the wire must be the target's.
@@ -18,67 +18,53 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// With no name on the wire yet: the latest of the address's names that may pass, else the address itself.
-    pub fn guess(connection: &Connection, address: SocketAddr) -> Destination {
+    /// The latest of the address's names that may pass, or else the address itself.
+    pub fn guess(connection: &Connection, address: SocketAddr) -> Self {
         let (ip, port) = (address.ip(), address.port());
-        let to = |host| Destination { target: Target { host, port }, dialled: Some(ip) };
+        let to = |host| Self { target: Target { host, port }, dialled: Some(ip) };
         if ip.is_loopback() || ip.is_unspecified() {
             return to(Host::Name(Name::localhost()));
         }
-        let names = connection.session.book.lock().names(ip).to_vec();
-        let policy = connection.session.policy();
-        let mut candidates = names.iter().cloned().map(Host::Name).chain([ip.into()]).map(to);
-        let open = |destination: &Destination| {
-            connection.decide(&policy, &destination.intent(Protocol::Connect)).outcome != Outcome::Deny
-        };
-        // A stand-in is nothing but its name.
-        let real = names.first().is_none_or(|name| connection.session.gave_out(ip, name));
-        let first = || to(names.first().cloned().map_or(ip.into(), Host::Name));
-        if real { candidates.find(open).unwrap_or_else(first) } else { first() }
-    }
-
-    pub fn intent(&self, protocol: Protocol) -> Intent {
-        Intent { target: self.target.clone(), protocol, request: None, dialled: self.dialled }
-    }
-
-    pub fn named(&self, name: &Name, protocol: Protocol) -> Intent {
-        Intent {
-            target: Target { host: Host::Name(name.clone()), port: self.target.port },
-            ..self.intent(protocol)
+        let mut table = connection.workload.names.lock();
+        let names = table.names(ip).to_vec();
+        let is_stand_in = names.first().is_some_and(|name| !table.gave(ip, name));
+        drop(table);
+        let latest = to(names.first().cloned().map_or(ip.into(), Host::Name));
+        if is_stand_in {
+            return latest;
         }
+        let may_pass = |destination: &Self| {
+            authorize::preview(connection, &destination.request(Protocol::Connect)).outcome != Outcome::Deny
+        };
+        names.into_iter().map(Host::Name).chain([ip.into()]).map(to).find(may_pass).unwrap_or(latest)
+    }
+
+    pub fn tunnel(target: Target) -> Self {
+        Self { target, dialled: None }
+    }
+
+    pub fn is_tunnel(&self) -> bool {
+        self.dialled.is_none()
+    }
+
+    pub fn request(&self, protocol: Protocol) -> Request {
+        self.request_for(self.target.host.clone(), protocol)
+    }
+
+    /// For the host that the stream has named, at the destination's port.
+    pub fn request_for(&self, host: Host, protocol: Protocol) -> Request {
+        Request::Connect(Endpoint {
+            target: Target { host, port: self.target.port },
+            protocol,
+            dialled: self.dialled,
+        })
     }
 
     /// Logs the denial of a client that left before it spoke, as a port scanner does.
-    pub fn abandoned(&self, connection: &Connection) {
-        let decision = connection.decide(&connection.session.policy(), &self.intent(Protocol::Connect));
+    pub fn log_if_denied(&self, connection: &Connection) {
+        let decision = authorize::preview(connection, &self.request(Protocol::Connect));
         if decision.outcome == Outcome::Deny {
-            connection.refuse(&self.intent(Protocol::Tcp), decision.reason);
-        }
-    }
-
-    /// What is to be judged, now that the client has spoken.
-    pub fn on_the_wire(&self, connection: &Connection, opening: &Opening) -> Result<Intent, Refusal> {
-        let refuse = |intent: &Intent, builtin| Err(connection.refuse(intent, Reason::Builtin(builtin)));
-        match opening {
-            Opening::Tls(Some(name)) => match self.named(name, Protocol::Tls) {
-                intent if self.dialled.is_none() && intent.target != self.target => {
-                    refuse(&intent, Builtin::MISMATCH)
-                }
-                intent => Ok(intent),
-            },
-            // A client sends no name when it was given an address, which then must be allowed as one.
-            Opening::Tls(None) => {
-                let host = self.dialled.map_or(self.target.host.clone(), Host::from);
-                let bare =
-                    Intent { target: Target { host, port: self.target.port }, ..self.intent(Protocol::Tls) };
-                let by_address = matches!(bare.target.host, Host::Addr(_))
-                    && (bare.target == self.target
-                        || connection.decide(&connection.session.policy(), &bare).outcome.passes());
-                Ok(if by_address { bare } else { self.intent(Protocol::Tcp) })
-            }
-            Opening::Crowded => refuse(&self.intent(Protocol::Tcp), Builtin::HELLOS),
-            Opening::Malformed => refuse(&self.intent(Protocol::Tls), Builtin::MALFORMED),
-            _ => Ok(self.intent(Protocol::Tcp)),
+            record::refuse(connection, &self.request(Protocol::Tcp), decision.reason);
         }
     }
 }

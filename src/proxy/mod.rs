@@ -1,33 +1,32 @@
-//! A connection's path: `accept` it, `sniff` its first bytes, `route` it, `judge` it (and perhaps `ask`),
-//! then with a `permit` `dial` and `relay`, or serve its `http` requests one by one. `report` logs it.
+//! Carries one connection. It is given a socket, where that was headed and whose it is.
+//!
+//! `route` has `detect` tell TLS and HTTP from other bytes, and then takes one of two ways. `passthrough` has the
+//! stream authorized, dials its `upstream` and hands both sockets to `relay`. `http` does the same request by
+//! request. Each module here uses only those that are declared below it.
 
-mod accept;
-mod ask;
-pub mod connection;
-mod crew;
-pub mod destination;
-mod dial;
-mod drops;
-mod ending;
-pub mod http;
-mod judge;
-mod lookups;
-mod outbound;
-mod pace;
-mod permit;
-pub mod relay;
-mod report;
 mod route;
-mod services;
-mod session;
-pub mod sniff;
-mod unfollowed;
-pub mod via;
-mod webhook;
-mod wire;
 
-pub use accept::{serve_capture, serve_explicit};
-pub use connection::OpenConnection;
-pub use report::Summary;
-pub use services::Services;
-pub use session::{RunInfo, RunKind, Session};
+pub mod http;
+mod passthrough;
+
+mod downstream;
+mod prefix;
+
+pub mod relay;
+
+mod destination;
+pub mod detect;
+
+mod client;
+
+pub mod upstream;
+
+mod splice;
+
+pub mod busy_poll;
+mod socket;
+
+pub use client::{Client, Proxy};
+pub use destination::Destination;
+pub use route::{serve_captured, serve_explicit};
+pub use socket::Socket;

@@ -1,198 +1,193 @@
-//! Moves bytes between two sockets: by one shared buffer for small messages, by `splice` for bulk.
+//! Moves bytes both ways between two sockets, and passes on how each side ended.
 //!
-//! An idle connection holds neither a buffer nor a pipe.
+//! Small messages go through one buffer for each thread, and bulk through `splice`. An idle connection holds
+//! neither a buffer nor a pipe.
 
 use std::{
-    cell::{Cell, RefCell},
-    future::poll_fn,
+    cell::RefCell,
+    convert::Infallible,
+    future::{pending, poll_fn},
     io,
-    os::fd::OwnedFd,
-    pin::Pin,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    task::{Poll, ready},
-    time::Duration,
+    pin::pin,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    task::{Context, Poll, ready},
 };
 
-use rustix::{
-    net::sockopt,
-    pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice},
-};
-use tokio::{
-    io::{AsyncRead, AsyncWriteExt, Interest, ReadBuf},
-    net::{
-        TcpStream,
-        tcp::{ReadHalf, WriteHalf},
-    },
+use futures_util::future::{Either, select};
+use tokio::io::{Interest, ReadBuf};
+
+use super::{
+    busy_poll,
+    socket::Socket,
+    splice::{self, Failed},
 };
 
-use super::connection::Connection;
+pub const BUFFER_SIZE: usize = 32 << 10;
+/// What all relays together may hold for receivers that have stalled. Past it, bytes stay in the kernel until
+/// they can be written, which takes one more system call for each read.
+const MAX_LEFTOVERS: usize = 8 << 20;
 
-const BUFFER: usize = 32 << 10;
-const PIPE: usize = 1 << 20;
-/// For each thread. Stalled readers can hold them all, and others then copy.
-const MAX_PIPES: usize = 16;
+static LEFTOVERS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    static SHARED: RefCell<Box<[u8]>> = RefCell::new(vec![0; BUFFER].into());
-    static IDLE_PIPES: RefCell<Vec<(OwnedFd, OwnedFd)>> = const { RefCell::new(Vec::new()) };
-    static PIPES_IN_USE: Cell<usize> = const { Cell::new(0) };
+    static BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; BUFFER_SIZE].into());
 }
 
-/// What the two directions of a relay know of each other.
-#[derive(Default)]
-pub struct Ends {
-    one_ended: AtomicBool,
-    /// A write failed, so an end of input may really be a reset whose error the write took.
-    broken: AtomicBool,
+/// Relays until both directions have ended. Dropping the sockets then completes the ending.
+pub async fn both_ways(client: &Socket, server: &Socket, client_gone: impl Future<Output = ()>) {
+    let Ok(()) = both_ways_after::<Infallible>(client, server, async { Ok(()) }, async {}, client_gone).await;
 }
 
-/// Relays both ways until both have ended. An error means that each side should get a reset.
-pub async fn both_ways(a: &mut TcpStream, b: &mut TcpStream, counts: [&AtomicU64; 2]) -> io::Result<()> {
-    let ((from_a, mut to_a), (from_b, mut to_b), ends) = (a.split(), b.split(), Ends::default());
-    tokio::try_join!(
-        one_way(from_a, &mut to_b, counts[0], &ends),
-        one_way(from_b, &mut to_a, counts[1], &ends)
-    )?;
-    ends.result()
+/// As `both_ways`, with a step before each direction starts. An error from `before_upload` ends the relay, and
+/// leaves both sockets as they are.
+pub async fn both_ways_after<E>(
+    client: &Socket,
+    server: &Socket,
+    before_upload: impl Future<Output = Result<(), E>>,
+    before_download: impl Future<Output = ()>,
+    client_gone: impl Future<Output = ()>,
+) -> Result<(), E> {
+    let upload = pin!(async {
+        before_upload.await?;
+        Ok(copy(client, server).await)
+    });
+    let download = pin!(async {
+        before_download.await;
+        Ok(copy(server, client).await)
+    });
+    match select(upload, download).await {
+        Either::Left((first, download)) => finish(first?, client, server, download, client_gone).await?,
+        Either::Right((first, upload)) => finish(first?, server, client, upload, pending()).await?,
+    }
+    if client.was_reset() || server.was_reset() {
+        client.reset_on_close();
+        server.reset_on_close();
+    }
+    Ok(())
 }
 
-/// From a run's client to its server, which gets a reset if the connection is closed before the input ends.
-pub(super) async fn upward(
-    connection: &Connection,
-    from: ReadHalf<'_>,
-    to: WriteHalf<'_>,
-    ends: &Ends,
-) -> io::Result<()> {
-    struct Unfinished<'a>(WriteHalf<'a>, &'a Connection);
-    impl Drop for Unfinished<'_> {
-        fn drop(&mut self) {
-            if self.1.broken.load(Relaxed) {
-                let _ = self.0.as_ref().set_zero_linger();
+/// Hands the next bytes, at most `limit`, to `take`. None means a FIN.
+pub fn poll_read_with<T>(
+    from: &Socket,
+    cx: &mut Context,
+    limit: usize,
+    take: impl FnOnce(&[u8]) -> T,
+) -> Poll<io::Result<T>> {
+    BUFFER.with_borrow_mut(|shared| {
+        let mut buffer = ReadBuf::new(&mut shared[..limit]);
+        ready!(from.poll_read(cx, &mut buffer))?;
+        Poll::Ready(Ok(take(buffer.filled())))
+    })
+}
+
+/// Reads and drops all input, until a FIN or an error.
+pub async fn discard(from: &Socket) {
+    while let Ok(1..) = poll_fn(|cx| poll_read_with(from, cx, BUFFER_SIZE, <[u8]>::len)).await {}
+}
+
+/// Sees the `other` direction out, after the one from `source` to `sink` has ended.
+async fn finish<E>(
+    first: Result<(), Failed>,
+    source: &Socket,
+    sink: &Socket,
+    other: impl Future<Output = Result<Result<(), Failed>, E>>,
+    source_gone: impl Future<Output = ()>,
+) -> Result<(), E> {
+    let no_reason_to_go_on = async {
+        match first {
+            Ok(()) => {
+                sink.shut_down();
+                source_gone.await
+            }
+            Err(Failed::Source) => {}
+            // What the sink wrote before it closed is still to be delivered. The source may not read that while
+            // it is blocked in a write of its own.
+            Err(Failed::Sink) => {
+                discard(source).await;
+                pending().await
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        () = no_reason_to_go_on => Ok(()),
+        ended = other => ended.map(drop),
+    }
+}
+
+/// Ends well when the source sends a FIN.
+async fn copy(from: &Socket, to: &Socket) -> Result<(), Failed> {
+    loop {
+        let length = match LEFTOVERS.load(Relaxed) < MAX_LEFTOVERS {
+            true => read_and_write(from, to).await?,
+            false => Box::pin(peek_and_write(from, to)).await?,
+        };
+        match length {
+            0 => return Ok(()),
+            BUFFER_SIZE => Box::pin(splice::while_bulk(from, to)).await?,
+            _ => busy_poll::note_event(),
+        }
+    }
+}
+
+async fn read_and_write(from: &Socket, to: &Socket) -> Result<usize, Failed> {
+    let write = |bytes: &[u8]| match bytes {
+        [] => Ok((0, None)),
+        _ => to.try_write(bytes).map(|written| (bytes.len(), Leftover::of(&bytes[written..]))),
+    };
+    let written =
+        poll_fn(|cx| poll_read_with(from, cx, BUFFER_SIZE, write)).await.map_err(|_| Failed::Source)?;
+    let (length, leftover) = written.map_err(|_| Failed::Sink)?;
+    if let Some(leftover) = leftover {
+        to.write_all(&leftover.0).await.map_err(|_| Failed::Sink)?;
+    }
+    Ok(length)
+}
+
+/// Takes from the source only as much as the sink has accepted.
+async fn peek_and_write(from: &Socket, to: &Socket) -> Result<usize, Failed> {
+    let peek_and_write = |cx: &mut Context| {
+        BUFFER.with_borrow_mut(|shared| {
+            let mut buffer = ReadBuf::new(shared);
+            match ready!(from.stream().poll_peek(cx, &mut buffer)) {
+                Ok(1..) => Poll::Ready(to.try_write(buffer.filled()).map(Some).map_err(|_| Failed::Sink)),
+                ended => Poll::Ready(from.note_read(ended).map(|_| None).map_err(|_| Failed::Source)),
+            }
+        })
+    };
+    loop {
+        match poll_fn(peek_and_write).await? {
+            None => return Ok(0),
+            // Tokio is told that the socket is full, and then waits until it has room.
+            Some(0) => {
+                let is_full = || match crate::os::is_writable(to.stream()) {
+                    true => Ok(()),
+                    false => Err(io::ErrorKind::WouldBlock.into()),
+                };
+                to.stream().async_io(Interest::WRITABLE, is_full).await.map_err(|_| Failed::Sink)?;
+            }
+            Some(written) => {
+                let take = |shared: &mut Box<[u8]>| from.stream().try_read(&mut shared[..written]);
+                return from.note_read(BUFFER.with_borrow_mut(take)).map_err(|_| Failed::Source);
             }
         }
     }
-    let mut to = Unfinished(to, connection);
-    let result = one_way(from, &mut to.0, &connection.traffic.sent, ends).await;
-    connection.delivered.store(true, Relaxed);
-    result
 }
 
-pub async fn one_way(
-    mut from: ReadHalf<'_>,
-    to: &mut WriteHalf<'_>,
-    count: &AtomicU64,
-    ends: &Ends,
-) -> io::Result<()> {
-    loop {
-        let step = read_with(&mut from, |bytes| {
-            let written = if bytes.is_empty() { Ok(0) } else { to.try_write(bytes) };
-            let written = written
-                .or_else(|error| if error.kind() == io::ErrorKind::WouldBlock { Ok(0) } else { Err(error) });
-            (bytes.len(), written.map(|written| bytes[written..].to_vec()))
-        });
-        let (length, rest) = step.await?;
-        if length == 0 {
-            ends.result()?;
-            // After the second end the sockets are closed, which says the same.
-            return if ends.one_ended.swap(true, Relaxed) { Ok(()) } else { to.shutdown().await.or(Ok(())) };
-        }
-        count.fetch_add(length as u64, Relaxed);
-        let mut delivered = match rest {
-            Ok(rest) => to.write_all(&rest).await.is_ok(),
-            Err(_) => false,
-        };
-        if length < BUFFER {
-            super::pace::beat();
-        } else if delivered {
-            delivered = Box::pin(bulk(from.as_ref(), to.as_ref(), count)).await?;
-        }
-        // The other direction goes on, since a reply may still be waiting to be read.
-        if !delivered {
-            ends.broken.store(true, Relaxed);
-            return Ok(());
-        }
-    }
-}
+/// Bytes that were read and could not be written at once.
+struct Leftover(Vec<u8>);
 
-/// Hands the next bytes to `take`; none means the end of input.
-pub async fn read_with<T>(from: &mut ReadHalf<'_>, mut take: impl FnMut(&[u8]) -> T) -> io::Result<T> {
-    poll_fn(|cx| {
-        SHARED.with_borrow_mut(|shared| {
-            let mut buffer = ReadBuf::new(shared);
-            ready!(Pin::new(&mut *from).poll_read(cx, &mut buffer))?;
-            Poll::Ready(Ok(take(buffer.filled())))
+impl Leftover {
+    fn of(bytes: &[u8]) -> Option<Self> {
+        (!bytes.is_empty()).then(|| {
+            LEFTOVERS.fetch_add(bytes.len(), Relaxed);
+            Self(bytes.to_vec())
         })
-    })
-    .await
-}
-
-/// The client's own keep-alives end with us, so the connection to the server gets ours.
-pub fn keep_alive(server: impl std::os::fd::AsFd) {
-    let _ = sockopt::set_tcp_keepidle(&server, Duration::from_secs(60))
-        .and_then(|()| sockopt::set_socket_keepalive(&server, true));
-}
-
-impl Ends {
-    pub fn result(&self) -> io::Result<()> {
-        if self.broken.load(Relaxed) { Err(io::ErrorKind::ConnectionReset.into()) } else { Ok(()) }
     }
 }
 
-/// Splices until the data thins out. False if the receiver has gone.
-async fn bulk(from: &TcpStream, to: &TcpStream, count: &AtomicU64) -> io::Result<bool> {
-    loop {
-        from.readable().await?;
-        let Some(mut lease) = PipeLease::take() else { return Ok(true) };
-        let Some((output, input)) = &lease.pipe else { return Ok(true) };
-        let length = match from
-            .try_io(Interest::READABLE, || Ok(splice(from, None, input, None, PIPE, SpliceFlags::NONBLOCK)?))
-        {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-            length => length?,
-        };
-        lease.held = length;
-        while lease.held > 0 {
-            let drain = || Ok(splice(output, None, to, None, lease.held, SpliceFlags::NONBLOCK)?);
-            let Ok(moved) = to.async_io(Interest::WRITABLE, drain).await else { return Ok(false) };
-            lease.held -= moved;
-            count.fetch_add(moved as u64, Relaxed);
-        }
-        if length < BUFFER / 4 {
-            return Ok(true);
-        }
-        drop(lease);
-        // Each round may be a megabyte, so others get their turn sooner than the runtime would give it.
-        for _ in 0..length / BUFFER + 1 {
-            tokio::task::coop::consume_budget().await;
-        }
-    }
-}
-
-/// Goes back to the pool only when empty, so that no byte reaches another connection.
-struct PipeLease {
-    pipe: Option<(OwnedFd, OwnedFd)>,
-    held: usize,
-}
-
-impl PipeLease {
-    fn take() -> Option<Self> {
-        let fresh = || {
-            pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)
-                .ok()
-                .filter(|(_, input)| fcntl_setpipe_size(input, PIPE).is_ok())
-        };
-        let pipe = (PIPES_IN_USE.get() < MAX_PIPES)
-            .then(|| IDLE_PIPES.with_borrow_mut(Vec::pop).or_else(fresh))??;
-        PIPES_IN_USE.set(PIPES_IN_USE.get() + 1);
-        Some(Self { pipe: Some(pipe), held: 0 })
-    }
-}
-
-impl Drop for PipeLease {
+impl Drop for Leftover {
     fn drop(&mut self) {
-        PIPES_IN_USE.set(PIPES_IN_USE.get().saturating_sub(1));
-        IDLE_PIPES.with_borrow_mut(|idle| {
-            idle.extend(self.pipe.take().filter(|_| self.held == 0 && idle.len() < 2))
-        });
+        LEFTOVERS.fetch_sub(self.0.len(), Relaxed);
     }
 }

@@ -1,216 +1,245 @@
 //! Chooses how to carry a stream: wait for the name on the wire, or dial first and let the server speak.
 
-use std::{io, net::SocketAddr, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use tokio::{
-    io::AsyncWriteExt,
-    net::{TcpStream, tcp::ReadHalf},
-    time::timeout,
-};
+use bytes::Bytes;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
-    connection::Connection,
+    client::{Client, EarlyUpstream},
     destination::Destination,
-    http,
-    permit::Permit,
-    relay::{self, Ends},
-    report::Refusal,
-    sniff::{Opening, Sniffer},
-    wire::Wire,
+    detect::Opening,
+    http::{self, Entry, Tunnel},
+    passthrough::{self, Rerouted},
+    prefix::{OPENING_TIMEOUT, Prefix},
+    relay,
+    socket::Socket,
 };
 use crate::{
-    audit::Protocol,
-    policy::{Builtin, Reason},
+    authorize::{self, Refusal},
+    net::{Host, Protocol},
+    os::Traced,
+    policy::{Builtin, Outcome, Request},
 };
 
-/// For a hello or a request that is needed before anything can be dialled.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// For bytes that may never come, because the client is waiting for the server.
-const MOMENT: Duration = Duration::from_millis(250);
 /// A fatal `access_denied` alert.
-const ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
+const TLS_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
+/// How long a refused client has to show its protocol, so that it can be told why in that protocol.
+const EXPLAIN_WAIT: Duration = Duration::from_millis(50);
 
-/// A connection to the server that was made before the client spoke.
-pub type Early = (Permit, TcpStream);
+/// What the policy says of a destination before its client has spoken.
+enum Strategy {
+    /// Raw TCP may pass, so there is nothing to wait for.
+    DialFirst,
+    /// Only TLS or HTTP may pass, as on ports 443 and 80, and the client speaks first in both.
+    RequireOpening,
+    /// It is denied or asked about, though the client may yet name a host that is allowed. A client that waits for
+    /// the server's greeting stays silent, so the wait is short.
+    WaitBriefly(Duration),
+}
 
-pub async fn serve_captured(client: Wire, address: SocketAddr) -> io::Result<()> {
+/// How the wait for a client's opening ended.
+enum Heard {
+    Opening(Opening),
+    /// A FIN or the time came first.
+    Nothing,
+    Reset,
+    Limit(Builtin),
+}
+
+/// One stream: a captured connection, or a tunnel in one.
+struct Stream<'a> {
+    client: &'a Client,
+    socket: &'a Socket,
+    destination: Destination,
+    prefix: Prefix,
+}
+
+/// Serves a connection that the kernel redirected to us on its way to `address`.
+pub async fn serve_captured(client: Client, socket: Socket, address: SocketAddr) {
     let destination = Destination::guess(&client.connection, address);
-    carry(client, destination).await
+    serve(&client, &socket, destination, Bytes::new()).await;
 }
 
-pub async fn carry(mut client: Wire, destination: Destination) -> io::Result<()> {
-    let connection = client.connection.clone();
-    let policy = connection.session.policy();
-    let passes = |protocol| connection.decide(&policy, &destination.intent(protocol)).outcome.passes();
-    let patience = match destination.target.port {
-        _ if passes(Protocol::Tcp) => None,
-        _ if passes(Protocol::Connect) => Some(PATIENCE),
-        80 | 443 => Some(MOMENT * 4),
-        _ => Some(MOMENT),
-    };
-    drop(policy);
-    let mut sniffer = Sniffer::within(connection.session.unfinished.clone());
-    let mut opening = sniffer.feed(&std::mem::take(&mut client.unread));
-    if let Some(patience) = patience.filter(|_| opening.is_none()) {
-        let sniffed = sniff(&mut client.stream.split().0, &mut sniffer, patience).await;
-        opening = sniffed.inspect_err(|_| destination.abandoned(&connection))?;
-        // A browser opens connections ahead of need, and may close them unused.
-        if opening.is_none() && patience == PATIENCE && sniffer.bytes.is_empty() {
-            return Ok(());
-        }
-    }
-    let (opening, early) = match opening {
-        Some(opening) => (opening, None),
-        None => match Box::pin(server_first(&mut client, &destination, &mut sniffer)).await? {
-            Some(rerouted) => rerouted,
-            None => return Ok(()),
-        },
-    };
-    client.unread = std::mem::take(&mut sniffer.bytes).into();
-    drop(sniffer);
-    if let Opening::Http1 | Opening::Http2 = opening {
-        return Box::pin(http::serve_plain(client, opening == Opening::Http2, destination, early)).await;
-    }
-    drop(early);
-    let permit = match destination.on_the_wire(&connection, &opening) {
-        Ok(intent) => Box::pin(connection.admit(intent)).await,
-        Err(refusal) => Err(refusal),
-    };
-    match permit {
-        Ok(permit) if permit.decision.inspect => {
-            let destination = Destination { target: permit.grant.intent.target.clone(), dialled: None };
-            drop(permit);
-            Box::pin(http::serve_inspected(client, destination)).await
-        }
-        Ok(permit) => pass_through(client, permit).await,
-        Err(refusal) => Box::pin(explain(&mut client, Some(opening), &refusal)).await,
+/// Serves a client of the `--proxy` port.
+pub async fn serve_explicit(client: Client, socket: Socket, token: Option<Arc<str>>) {
+    let served =
+        http::serve_plain(&client, &socket, Bytes::new(), Entry::Explicit(token), Opening::Http1, None);
+    if let Some(Tunnel { target, unread }) = Box::pin(served).await {
+        serve(&client, &socket, Destination::tunnel(target), unread).await;
     }
 }
 
-async fn pass_through(mut client: Wire, mut permit: Permit) -> io::Result<()> {
-    let mut server = Box::pin(permit.dial()).await.inspect_err(|_| client.connection.close())?;
-    // A new socket has room, though the runtime may not have heard so yet.
-    let sent = rustix::net::send(&server, &client.unread, rustix::net::SendFlags::NOSIGNAL).unwrap_or(0);
-    let first = server.write_all(&client.unread[sent..]).await;
-    permit.log();
-    let traffic = &client.connection.traffic;
-    traffic.sent.fetch_add(std::mem::take(&mut client.unread).len() as u64, Relaxed);
-    let ((from_client, mut to_client), (from_server, to_server)) = (client.stream.split(), server.split());
-    let ends = Ends::default();
-    let up = relay::upward(&client.connection, from_client, to_server, &ends);
-    let down = relay::one_way(from_server, &mut to_client, &traffic.received, &ends);
-    let result = tokio::try_join!(up, down).and_then(|_| ends.result());
-    first.and(result).inspect_err(|_| reset(&client.connection, &server))
-}
-
-/// Dials at once and relays what the server says, while the client's first bytes wait to be judged.
-/// Returns if those bytes call for another route; `None` once the connection has been carried or refused.
-async fn server_first(
-    client: &mut Wire,
-    destination: &Destination,
-    sniffer: &mut Sniffer,
-) -> io::Result<Option<(Opening, Option<Early>)>> {
-    let connection = client.connection.clone();
-    let mut permit = match connection.admit(destination.intent(Protocol::Tcp)).await {
-        Ok(permit) => permit,
-        Err(refusal) => {
-            let opening = sniff(&mut client.stream.split().0, sniffer, MOMENT / 5).await?;
-            return explain(client, opening, &refusal).await.map(|()| None);
-        }
-    };
-    let mut server = permit.dial().await.inspect_err(|_| connection.close())?;
-    let ((mut from_client, mut to_client), (from_server, mut to_server)) =
-        (client.stream.split(), server.split());
-    let (traffic, ends) = (&connection.traffic, Ends::default());
-    let down =
-        async { relay::one_way(from_server, &mut to_client, &traffic.received, &ends).await.map_err(Err) };
-    let up = async {
-        let (mut passed, mut patience) = (0, MOMENT / 5);
-        let opening = loop {
-            match sniff(&mut from_client, sniffer, patience).await.map_err(Err)? {
-                Some(opening) => break opening,
-                // An unfinished line holds no name yet, and the server may be waiting for it.
-                None => to_server
-                    .write_all(&sniffer.bytes[std::mem::replace(&mut passed, sniffer.bytes.len())..])
-                    .await
-                    .map_err(Err)?,
-            }
-            permit.log();
-            patience = if passed == 0 { Duration::MAX } else { MOMENT / 5 };
-        };
-        match &opening {
-            Opening::Other | Opening::Tls(None) => {}
-            Opening::Tls(Some(name))
-                if destination.named(name, Protocol::Tls).target == destination.target =>
-            {
-                permit.protocol = Protocol::Tls
-            }
-            _ if traffic.received.load(Relaxed) == 0 => return Err(Ok((opening, passed == 0))),
-            _ => {
-                let (intent, why) = match &opening {
-                    Opening::Tls(Some(name)) => (destination.named(name, Protocol::Tls), Builtin::MISMATCH),
-                    _ => (destination.intent(opening.protocol()), Builtin::MALFORMED),
-                };
-                connection.refuse(&intent, Reason::Builtin(why));
-                return Err(Err(io::ErrorKind::PermissionDenied.into()));
-            }
-        }
-        let first = std::mem::take(sniffer).bytes;
-        to_server.write_all(&first[passed..]).await.map_err(Err)?;
-        traffic.sent.fetch_add(first.len() as u64, Relaxed);
-        drop(first);
-        permit.log();
-        relay::upward(&connection, from_client, to_server, &ends).await.map_err(Err)
-    };
-    match tokio::try_join!(down, up) {
-        Ok(_) => ends.result().map(|()| None).inspect_err(|_| reset(&connection, &server)),
-        Err(Ok((opening, untouched))) => Ok(Some((opening, untouched.then_some((permit, server))))),
-        Err(Err(error)) => Err(error).inspect_err(|_| reset(&connection, &server)),
-    }
-}
-
-/// `None` if the client is silent, or has paused in a line, for `patience`.
-async fn sniff(
-    from: &mut ReadHalf<'_>,
-    sniffer: &mut Sniffer,
-    patience: Duration,
-) -> io::Result<Option<Opening>> {
-    let mut deadline = None;
+/// A stream may be HTTP that opens a tunnel, which is a stream again.
+async fn serve(client: &Client, socket: &Socket, mut destination: Destination, mut unread: Bytes) {
     loop {
-        let wait = deadline
-            .map_or(patience, |deadline: tokio::time::Instant| deadline - tokio::time::Instant::now());
-        let read =
-            relay::read_with(from, |bytes| if bytes.is_empty() { Err(()) } else { Ok(sniffer.feed(bytes)) });
-        match timeout(wait, read).await.ok().transpose()? {
-            Some(Ok(Some(opening))) => return Ok(Some(opening)),
-            Some(Ok(None)) if sniffer.in_hello() => {
-                deadline = deadline.or(Some(tokio::time::Instant::now() + PATIENCE))
+        let prefix = Prefix::new(&std::mem::take(&mut unread), &client.connection.workload.memory);
+        let Some(tunnel) = Stream { client, socket, destination, prefix }.carry().await else { return };
+        (destination, unread) = (Destination::tunnel(tunnel.target), tunnel.unread);
+    }
+}
+
+impl Stream<'_> {
+    async fn carry(&mut self) -> Option<Tunnel> {
+        let heard = match self.strategy() {
+            Strategy::DialFirst => Heard::Nothing,
+            Strategy::RequireOpening => match self.wait_for_opening(OPENING_TIMEOUT).await {
+                // A browser opens connections ahead of need, and may close them unused.
+                Heard::Nothing if self.prefix.is_empty() => return None,
+                heard => heard,
+            },
+            Strategy::WaitBriefly(time) => self.wait_for_opening(time).await,
+        };
+        match heard {
+            Heard::Opening(opening) => self.carry_as(opening, None).await,
+            Heard::Nothing => {
+                let Rerouted { opening, upstream } = Box::pin(self.carry_as_tcp()).await?;
+                self.carry_as(opening, Some(upstream)).await
             }
-            Some(Ok(None)) if patience == Duration::MAX => return Ok(None),
-            Some(Ok(None)) => {}
-            _ if sniffer.in_hello() => return Ok(Some(Opening::Malformed)),
-            Some(Err(())) if patience != PATIENCE => return Ok(Some(Opening::Other)),
-            _ => return Ok(None),
+            Heard::Reset => {
+                self.destination.log_if_denied(&self.client.connection);
+                None
+            }
+            Heard::Limit(limit) => self.refuse(limit),
         }
     }
-}
 
-/// Answers a refused client in its own protocol.
-async fn explain(client: &mut Wire, opening: Option<Opening>, refusal: &Refusal) -> io::Result<()> {
-    match opening {
-        Some(Opening::Tls(_) | Opening::Malformed) => client.write_all(&ALERT).await?,
-        Some(Opening::Http1) => client.write_all(&http::forbidden_bytes(refusal)).await?,
-        _ => {
-            client.connection.close();
-            return Ok(());
+    fn strategy(&self) -> Strategy {
+        let decide =
+            |protocol| authorize::preview(&self.client.connection, &self.destination.request(protocol));
+        let as_tcp = decide(Protocol::Tcp);
+        match self.destination.target.port {
+            _ if as_tcp.outcome.passes() || (as_tcp.any_protocol && as_tcp.outcome == Outcome::Ask) => {
+                Strategy::DialFirst
+            }
+            _ if decide(Protocol::Connect).outcome.passes() => Strategy::RequireOpening,
+            80 | 443 => Strategy::WaitBriefly(Duration::from_secs(1)),
+            _ => Strategy::WaitBriefly(Duration::from_millis(250)),
         }
     }
-    // Closing with input unread would send a reset, which can overtake the answer.
-    client.shutdown().await?;
-    timeout(MOMENT * 4, tokio::io::copy(client, &mut tokio::io::sink())).await?.map(drop)
-}
 
-fn reset(connection: &Connection, server: &TcpStream) {
-    connection.close();
-    let _ = server.set_zero_linger();
+    /// A ClientHello that has begun gets the full `OPENING_TIMEOUT`.
+    async fn wait_for_opening(&mut self, time: Duration) -> Heard {
+        let started = Instant::now();
+        loop {
+            if let Some(opening) = self.prefix.detector.expected_opening() {
+                return Heard::Opening(opening);
+            } else if let Err(limit) = self.prefix.check_room() {
+                return Heard::Limit(limit);
+            }
+            let is_in_hello = self.prefix.detector.is_in_hello();
+            let deadline = started + if is_in_hello { OPENING_TIMEOUT } else { time };
+            match timeout_at(deadline, self.prefix.read(self.socket)).await {
+                Ok(Ok(true)) => {}
+                Ok(Err(_)) => return Heard::Reset,
+                Ok(Ok(false)) | Err(_) if is_in_hello => return Heard::Opening(Opening::Malformed),
+                Ok(Ok(false)) | Err(_) => return Heard::Nothing,
+            }
+        }
+    }
+
+    /// Authorizes the destination itself, with no name from the wire.
+    async fn carry_as_tcp(&mut self) -> Option<Rerouted> {
+        let Self { client, socket, .. } = *self;
+        match client.authorize(self.destination.request(Protocol::Tcp)).await {
+            Ok(permit) if permit.decision.any_protocol => {
+                passthrough::carry(client, socket, permit, &mut self.prefix).await
+            }
+            Ok(permit) => {
+                return passthrough::carry_screened(
+                    client,
+                    socket,
+                    &self.destination,
+                    permit,
+                    &mut self.prefix,
+                )
+                .await;
+            }
+            Err(refusal) => match self.wait_for_opening(EXPLAIN_WAIT).await {
+                Heard::Opening(opening) => self.explain(&opening, &refusal).await,
+                _ => client.connection.abort(),
+            },
+        }
+        None
+    }
+
+    async fn carry_as(&mut self, opening: Opening, early: Option<EarlyUpstream>) -> Option<Tunnel> {
+        let Self { client, socket, .. } = *self;
+        if let Opening::Http1 | Opening::Http2 = opening {
+            let (unread, passed) = match self.prefix.take() {
+                Ok(bytes) => bytes,
+                Err(limit) => return self.refuse(limit),
+            };
+            let entry = Entry::Plain(self.destination.clone());
+            let early = early.map(|early| EarlyUpstream { passed, ..early });
+            return Box::pin(http::serve_plain(client, socket, unread, entry, opening, early)).await;
+        }
+        drop(early);
+        if let Err(limit) = self.prefix.rewind() {
+            return self.refuse(limit);
+        }
+        let authorized = match self.request_for(&opening) {
+            Ok(request) => client.authorize(request).await,
+            Err(refusal) => Err(refusal),
+        };
+        match authorized {
+            Ok(permit) if permit.decision.inspect => {
+                let destination = Destination::tunnel(permit.target().clone());
+                drop(permit);
+                Box::pin(http::serve_inspected(client, socket, self.prefix.take().ok()?.0, destination))
+                    .await;
+            }
+            Ok(permit) => passthrough::carry(client, socket, permit, &mut self.prefix).await,
+            Err(refusal) => Box::pin(self.explain(&opening, &refusal)).await,
+        }
+        None
+    }
+
+    /// What is to be authorized, now that the client has spoken something other than HTTP.
+    fn request_for(&self, opening: &Opening) -> Result<Request, Refusal> {
+        let Self { client, destination, .. } = self;
+        match opening {
+            Opening::Tls(Some(name)) => {
+                match destination.request_for(Host::Name(name.clone()), Protocol::Tls) {
+                    request if destination.is_tunnel() && *request.target() != destination.target => {
+                        Err(client.refuse(&request, Builtin::MISMATCH))
+                    }
+                    request => Ok(request),
+                }
+            }
+            // A client sends no SNI when it was given an address, which then must be allowed as one.
+            Opening::Tls(None) => {
+                let host = destination.dialled.map_or(destination.target.host.clone(), Host::from);
+                let bare = destination.request_for(host, Protocol::Tls);
+                let by_address = matches!(bare.target().host, Host::Addr(_))
+                    && (*bare.target() == destination.target
+                        || authorize::preview(&client.connection, &bare).outcome.passes());
+                Ok(if by_address { bare } else { destination.request(Protocol::Tcp) })
+            }
+            Opening::Malformed => Err(client.refuse(&destination.request(Protocol::Tls), Builtin::MALFORMED)),
+            _ => Ok(destination.request(Protocol::Tcp)),
+        }
+    }
+
+    fn refuse(&self, why: Builtin) -> Option<Tunnel> {
+        self.client.refuse(&self.destination.request(Protocol::Tcp), why);
+        self.client.connection.abort();
+        None
+    }
+
+    /// Answers a refused client in its own protocol, or else with an RST.
+    async fn explain(&mut self, opening: &Opening, refusal: &Refusal) {
+        self.prefix.clear();
+        let answer = match opening {
+            Opening::Tls(_) | Opening::Malformed => TLS_ALERT.to_vec(),
+            Opening::Http1 => http::forbidden_bytes(refusal),
+            Opening::Http2 | Opening::Other => return self.client.connection.abort(),
+        };
+        self.socket.write_all(&answer).await.traced("explaining a refusal");
+        // Closing with input unread would send an RST, which can overtake the answer.
+        self.socket.shut_down();
+        timeout(Duration::from_secs(1), relay::discard(self.socket))
+            .await
+            .traced("waiting for a refused client");
+    }
 }

@@ -1,13 +1,13 @@
 //! Changes that a person makes through the gateway: new rules, and answers to questions.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Runtime;
 use crate::{
-    approvals::{Question, Scope},
     audit::{Event, Kind},
+    authorize::{Question, Scope},
     net::PortSet,
-    policy::{Action, Change, NewRule, Probe, edit},
+    policy::{Action, Change, NewRule, edit},
 };
 
 impl Runtime {
@@ -19,11 +19,11 @@ impl Runtime {
         write: bool,
         by: &str,
     ) -> Result<Vec<Change>> {
-        let _lock = self.services.home.lock("edit")?;
+        let _lock = self.home.lock("edit")?;
         let changes = edit(&self.folder(), sandbox, write, |draft| draft.add_rule(rule))?;
         if write && !changes.is_empty() {
             let event = Event::notice(Kind::Edit, format!("{rule}, {by}"));
-            self.services.audit.notice(Event { sandbox: sandbox.unwrap_or_default().into(), ..event });
+            self.audit.notice(Event { sandbox: sandbox.unwrap_or_default().into(), ..event });
             self.reload();
         }
         Ok(changes)
@@ -33,15 +33,10 @@ impl Runtime {
         let question = self.question(id)?;
         match scope {
             Scope::Once => {}
-            Scope::Run => {
-                let sessions = self.sessions().into_iter().filter(|session| session.info.id == question.run);
-                sessions.for_each(|session| {
-                    session.remember_answer(question.target.clone(), question.request.clone(), allow)
-                });
-            }
+            Scope::Run => self.approvals().remember(&question, allow),
             Scope::Always => _ = self.add_answer(&question, allow, true)?,
         }
-        self.services.approvals.answer(id, allow);
+        self.approvals().answer(id, allow);
         Ok(question)
     }
 
@@ -51,41 +46,44 @@ impl Runtime {
     }
 
     fn question(&self, id: u64) -> Result<Question> {
-        let question = self.services.approvals.list().into_iter().find(|question| question.id == id);
+        let question = self.approvals().list().into_iter().find(|question| question.id == id);
         question.with_context(|| format!("no question {id} is waiting; it was answered, or its time ran out"))
     }
 
     fn add_answer(&self, question: &Question, allow: bool, write: bool) -> Result<Vec<Change>> {
-        let rule = self.rule_for(question, allow)?;
+        let rule = rule_for(question, allow);
+        ensure!(
+            rule.reads_back(),
+            "no rule can say just what this question shows; answer it once, or for the run"
+        );
         self.add_rule(Some(&question.sandbox), &rule, write, "in answer to a question")
     }
+}
 
-    /// No wider than the question, and on the terms of the rule that asked it.
-    fn rule_for(&self, question: &Question, allow: bool) -> Result<NewRule> {
-        let action = if allow { Action::Allow } else { Action::Deny };
-        let mut rule =
-            NewRule::new(action, question.target.host.clone().into(), PortSet::single(question.target.port));
-        let set = self.in_force().set.clone();
-        if let Some(asking) = question.rule.as_ref().filter(|_| allow) {
-            let asking = NewRule::from(&**asking);
-            rule = NewRule {
-                process: asking.process,
-                inspect: asking.inspect,
-                private: asking.private,
-                any_protocol: asking.any_protocol,
-                ..rule
-            };
-        }
-        let whole = Probe {
-            target: question.target.clone(),
-            process: Some(question.exe.clone()),
-            method: None,
-            path: None,
+/// No wider than the question, and on the terms of the rule that asked it.
+fn rule_for(question: &Question, allow: bool) -> NewRule {
+    let action = if allow { Action::Allow } else { Action::Deny };
+    let mut rule =
+        NewRule::new(action, question.target.host.clone().into(), PortSet::single(question.target.port));
+    if let Some(asking) = question.rule.as_ref().filter(|_| allow) {
+        rule = NewRule {
+            process: asking.programs().into(),
+            private: asking.private,
+            any_protocol: asking.any_protocol && question.request.is_none(),
+            // The ask rule stays, for all that this question did not show.
+            approved: asking.host == rule.host || asking.host.exact().is_some(),
+            ..rule
         };
-        let filtered = set.get(Some(&question.sandbox))?.network.probe(&whole, false).filtered;
-        Ok(match question.request.as_ref().filter(|_| filtered) {
-            Some((method, path)) => rule.for_request(method, path),
-            None => rule,
-        })
     }
+    if !question.exe.is_empty() {
+        rule = rule.for_program(&question.exe);
+    }
+    if let Some((method, path)) = &question.request {
+        rule = rule.for_request(method, path);
+        // A request is allowed only if each of its methods is, and is denied if any is.
+        rule.methods.retain(|_| allow || question.overrides.is_empty());
+        rule.methods.extend(question.overrides.iter().map(|method| method.to_ascii_uppercase()));
+        rule.methods.dedup();
+    }
+    rule
 }

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Runtime;
 use crate::{
-    audit::{Event, Kind},
+    audit::{Event, Kind, Part},
     config::Home,
+    credentials::Registry,
     os::{paths::write_whole, text::counted},
     policy::{Folder, Loaded, Policy, PolicySet},
-    providers::Registry,
     yaml::Problems,
 };
 
@@ -66,7 +66,7 @@ impl Runtime {
         if loaded.set.is_none() {
             // What was saved from one `--policy` file must not stand in for another, or for the home's.
             let file = |folder: &Folder| folder.alone.then(|| folder.path.join(&folder.main));
-            let saved = last_good(&self.services.home)
+            let saved = last_good(&self.home)
                 .filter(|saved| file(saved) == file(&self.source))
                 .map(|folder| folder.load())
                 .filter(|saved| saved.set.is_some());
@@ -79,13 +79,15 @@ impl Runtime {
     /// The caller holds `changing`.
     pub(super) fn apply(&self, loaded: Loaded) -> Reloaded {
         let (old, Loaded { set, problems, folder, wanted, .. }) = (self.in_force(), loaded);
+        let failure = problems.first_error().filter(|_| set.is_none());
+        self.audit.faults.set(Part::Policy, failure.map(|problem| problem.summary()));
         let Some(set) = set else {
             let message = "the policy was not reloaded; the last good one stays in force".to_owned();
             *self.in_force.lock() =
                 Arc::new(InForce { failure: Some(problems.clone()), wanted, ..(*old).clone() });
             if let Some(first) = problems.first_error().filter(|_| old.failure.as_ref() != Some(&problems)) {
                 let event = Event::notice(Kind::Reload, &message);
-                self.services.audit.notice(Event {
+                self.audit.notice(Event {
                     error: first.summary(),
                     source: first.source.to_string(),
                     ..event
@@ -105,24 +107,27 @@ impl Runtime {
 
         let mut notes = vec![format!("{} in force", counted(set.rule_count(), "network rule"))];
         if let Err(error) = self.place_proxy() {
-            self.services
-                .note_fault("connections", format!("can't move the proxy port to {}: {error}", set.default));
+            self.audit
+                .faults
+                .note(Part::Connections, format!("can't move the proxy port to {}: {error}", set.default));
         }
         let mut closed = 0;
-        for session in self.sessions() {
+        for run in self.served() {
+            let workload = &run.workload;
             let (before, after) =
-                (session.policy(), set.sandboxes.get(&session.info.sandbox).cloned().unwrap_or_default());
-            let waiting = waits_for_next_run(&before, &after).filter(|_| session.info.init != 0);
+                (workload.policy(), set.sandboxes.get(&workload.info.sandbox).cloned().unwrap_or_default());
+            let waiting = waits_for_next_run(&before, &after).filter(|_| workload.info.init != 0);
             notes.extend(
                 waiting
                     .map(|parts| format!("changes to {parts} apply only to the next run of {}", before.name))
                     .filter(|note| !notes.contains(note)),
             );
-            match session.set_policy(after) {
+            match run.set_policy(&after) {
                 Ok(count) => closed += count,
-                Err(error) => {
-                    self.services.note_fault("ebpf", format!("can't update run {}: {error}", session.info.id))
-                }
+                Err(error) => self
+                    .audit
+                    .faults
+                    .note(Part::Ebpf, format!("can't update run {}: {error}", workload.info.id)),
             }
         }
         notes.extend((closed > 0).then(|| format!("{} closed", counted(closed, "connection"))));
@@ -130,18 +135,18 @@ impl Runtime {
         if fingerprint != old.fingerprint {
             self.save(&folder);
         }
-        self.services.audit.notice(Event::notice(Kind::Reload, &message));
+        self.audit.notice(Event::notice(Kind::Reload, &message));
         Reloaded { ok: true, problems, message }
     }
 
     fn save(&self, folder: &Folder) {
-        let path = self.services.home.state(LAST_GOOD);
+        let path = self.home.state(LAST_GOOD);
         if let Err(error) =
             serde_json::to_vec(folder).map_err(Into::into).and_then(|bytes| write_whole(&path, &bytes, 0o600))
         {
             // An older policy must not come back after a restart.
             let _ = std::fs::remove_file(&path);
-            self.services.note_fault("log", format!("can't save the policy in force: {error}"));
+            self.audit.faults.note(Part::Log, format!("can't save the policy in force: {error}"));
         }
     }
 }
@@ -180,5 +185,5 @@ fn waits_for_next_run(before: &Policy, after: &Policy) -> Option<String> {
         .map(|((name, _), _)| name);
     let trust = (after.network.inspects && !before.network.inspects).then_some("the trusted certificates");
     Some(changed.chain(trust).collect::<Vec<_>>().join(", "))
-        .filter(|parts| !parts.is_empty() && !after.file.is_empty())
+        .filter(|parts| !parts.is_empty() && after.is_defined())
 }

@@ -1,23 +1,25 @@
 //! The register of runs.
 
-use std::sync::Arc;
+use std::{net::TcpListener, sync::Arc};
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 
-use super::Runtime;
+use super::{Runtime, serve::ServedRun};
 use crate::{
     audit::{Event, Kind},
-    capture::{Capture, Handoff, Identifier},
-    proxy::{self, RunInfo, RunKind, Session, Summary},
+    capture::{Handoff, Identifier, Maps},
+    dns::NameTable,
+    os::{Traced, socket_table::SocketTable},
+    workload::{RunInfo, RunKind, Summary, Workload},
 };
 
 /// The id of the explicit proxy's run.
 const PROXY: &str = "proxy";
 
 pub(super) struct Run {
-    pub session: Arc<Session>,
+    served: Arc<ServedRun>,
     _tasks: JoinSet<()>,
 }
 
@@ -40,31 +42,36 @@ impl Runtime {
             Err(_) if fingerprint.is_none() => Arc::default(),
             Err(error) => bail!(error),
         };
-        let Capture { maps, drops, identify, listeners } = Capture::open(handoff)?;
-        let identifier = Identifier::new(&info.cgroup, info.init, identify);
-        let verb = if fingerprint.is_some() { "started" } else { "is served again" };
-        let started = event(&info, Kind::Start, verb);
-        let session = Arc::new(Session::new(info, self.services.clone(), identifier, Some((maps, drops))));
-        session.set_policy(policy)?;
-        self.serve(session, |session| Ok(proxy::serve_capture(session, listeners)?))?;
-        self.services.audit.notice(started);
+        let started =
+            event(&info, Kind::Start, if fingerprint.is_some() { "started" } else { "is served again" });
+        let Handoff { maps, identify, listeners, socket_table } = handoff;
+        let identifier = Identifier::new(&info.cgroup, info.init, identify.into());
+        let names = NameTable::open(self.settings.stand_ins, Some(self.home.run_file(&info.id, "names")));
+        let workload = Workload::new(info, &self.resources, identifier, names, socket_table.map(Into::into));
+        // Connections may be waiting already, from before this gateway started.
+        workload.policy.send_replace(policy.clone());
+        let sockets = listeners.into_iter().map(|[tcp, udp]| (tcp.into(), udp.into())).collect();
+        let (served, tasks) =
+            ServedRun::captured(&self.proxy, workload, Arc::new(Maps::open(maps)?), sockets)?;
+        served.set_policy(&policy)?;
+        self.insert(served, tasks);
+        self.audit.notice(started);
         Ok(())
     }
 
     /// Serves the explicit proxy port, under the default sandbox.
-    pub fn open_proxy(&self, listener: std::net::TcpListener, token: Option<String>) -> Result<()> {
+    pub fn open_proxy(&self, listener: TcpListener, token: Option<String>) -> Result<()> {
         let _changing = self.changing.lock();
         listener.set_nonblocking(true)?;
-        self.proxy.get_or_init(|| (listener, token));
+        self.proxy_port.get_or_init(|| (listener, token));
         self.place_proxy()
     }
 
     /// Puts the proxy port under the default sandbox, unless it is there. The caller holds `changing`.
     pub(super) fn place_proxy(&self) -> Result<()> {
-        let Some((listener, token)) = self.proxy.get() else { return Ok(()) };
-        let policy = self.in_force().set.get(None)?.clone();
-        let old = self.runs.lock().get(PROXY).map(|run| run.session.clone());
-        if old.as_ref().is_some_and(|old| old.info.sandbox == policy.name) {
+        let Some((listener, token)) = self.proxy_port.get() else { return Ok(()) };
+        let (policy, old) = (self.in_force().set.get(None)?.clone(), self.run(PROXY));
+        if old.as_ref().is_some_and(|old| old.workload.info.sandbox == policy.name) {
             return Ok(());
         }
         let info = RunInfo {
@@ -74,51 +81,66 @@ impl Runtime {
             started: Timestamp::now(),
             ..RunInfo::default()
         };
-        let session = Arc::new(Session::new(info, self.services.clone(), Identifier::default(), None));
-        session.set_policy(policy)?;
-        self.serve(session, |session| {
-            let mut tasks = JoinSet::new();
-            tasks.spawn(proxy::serve_explicit(
-                session.clone(),
-                listener.try_clone()?,
-                token.as_deref().map(Into::into),
-            )?);
-            Ok(tasks)
-        })?;
+        let names = NameTable::open(self.settings.stand_ins, None);
+        let sockets = SocketTable::open().traced("opening sock_diag").map(Into::into);
+        let workload = Workload::new(info, &self.resources, Identifier::default(), names, sockets);
+        workload.policy.send_replace(policy);
+        let (served, tasks) = ServedRun::explicit(
+            &self.proxy,
+            workload,
+            listener.try_clone()?,
+            token.as_deref().map(Into::into),
+        )?;
+        self.approvals().forget_run(PROXY);
+        self.insert(served, tasks);
         if let Some(old) = old {
-            old.close(None);
+            old.workload.abort_connections();
         }
         Ok(())
     }
 
     /// Ends a run's connections and forgets it. When this returns, its events are on disk.
     pub fn finish(&self, id: &str, how: &str) -> Option<Summary> {
-        let session = self.runs.lock().get(id)?.session.clone();
-        session.see_out();
+        let run = self.run(id)?;
+        run.drain();
         self.runs.lock().remove(id)?;
-        let summary = session.summary();
-        session.close(None);
-        self.services.audit.flush(|run| run == id);
-        self.services.audit.notice(event(&session.info, Kind::Exit, how));
-        self.services.audit.flush(|run| run == id);
-        self.services.home.remove_run_files(id);
+        let summary = run.summary();
+        run.workload.abort_connections();
+        self.approvals().forget_run(id);
+        self.audit.flush(|run| run == id);
+        self.audit.notice(event(&run.workload.info, Kind::Exit, how));
+        self.audit.flush(|run| run == id);
+        let journal = run.workload.names.lock().detach_journal();
+        drop(journal);
+        self.home.remove_run_files(id);
         Some(summary)
     }
 
-    pub fn sessions(&self) -> Vec<Arc<Session>> {
-        self.runs.lock().values().map(|run| run.session.clone()).collect()
+    /// Writes out all that the runs have pending, before the gateway exits. They go on, for the next gateway.
+    pub fn wind_down(&self) {
+        for run in self.served() {
+            run.drain();
+            run.summary();
+            let journal = run.workload.names.lock().detach_journal();
+            drop(journal);
+        }
+        self.audit.flush(|_| true);
     }
 
-    fn serve(
-        &self,
-        session: Arc<Session>,
-        start: impl FnOnce(&Arc<Session>) -> Result<JoinSet<()>>,
-    ) -> Result<()> {
-        let mut runs = self.runs.lock();
-        let _inside = session.crew.listener().enter();
-        let _tasks = start(&session)?;
-        runs.insert(session.info.id.clone(), Run { session, _tasks });
-        Ok(())
+    pub fn workloads(&self) -> Vec<Arc<Workload>> {
+        self.served().iter().map(|run| run.workload.clone()).collect()
+    }
+
+    pub(super) fn served(&self) -> Vec<Arc<ServedRun>> {
+        self.runs.lock().values().map(|run| run.served.clone()).collect()
+    }
+
+    fn run(&self, id: &str) -> Option<Arc<ServedRun>> {
+        Some(self.runs.lock().get(id)?.served.clone())
+    }
+
+    fn insert(&self, served: ServedRun, _tasks: JoinSet<()>) {
+        self.runs.lock().insert(served.workload.info.id.clone(), Run { served: Arc::new(served), _tasks });
     }
 }
 

@@ -7,16 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Runtime;
 use crate::{
+    audit::{Health, Part},
     capture::Process,
+    credentials::Registry,
     os::cgroup,
     policy::Action,
-    providers::Registry,
-    proxy::{RunKind, Session},
+    workload::{RunKind, Workload},
     yaml::Problems,
 };
-
-/// Each part, with why it is degraded if it is.
-pub type Health = BTreeMap<String, Option<String>>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -58,7 +56,7 @@ pub struct RunStatus {
 impl Runtime {
     pub fn status(&self) -> Status {
         let in_force = self.in_force();
-        let (dashboard, proxy) = self.endpoints.get().cloned().unwrap_or_default();
+
         let mut sandboxes: Vec<_> = in_force.set.sandboxes.values().collect();
         sandboxes.sort_by_key(|policy| policy.name != in_force.set.default);
         let sandboxes = sandboxes.into_iter().map(|policy| {
@@ -75,18 +73,18 @@ impl Runtime {
             }
         });
         let mut runs: Vec<_> = self
-            .sessions()
+            .workloads()
             .iter()
-            .filter(|session| session.info.kind != RunKind::Proxy)
-            .map(|session| run(session))
+            .filter(|workload| workload.info.kind != RunKind::Proxy)
+            .map(|workload| run(workload))
             .collect();
         runs.sort_by_key(|run| run.started);
         Status {
             running: true,
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").into(),
-            dashboard,
-            proxy,
+            dashboard: self.endpoints.dashboard_url.clone(),
+            proxy: self.endpoints.proxy,
             last_reload: in_force.since,
             reload_error: in_force.failure.clone(),
             sandboxes: sandboxes.collect(),
@@ -95,45 +93,35 @@ impl Runtime {
         }
     }
 
+    /// It reads the providers' file, and so may block.
     pub fn health(&self) -> Health {
-        let services = &self.services;
-        let policy =
-            self.in_force().failure.as_ref().and_then(Problems::first_error).map(|problem| problem.summary());
-        let registry = Registry::load(&services.home).err().map(|error| format!("{error:#}"));
-        let parts = [
-            ("policy", policy),
-            ("log", services.audit.fault.lock().clone().or_else(|| services.fault("log"))),
-            ("resolver", services.upstream.fault()),
-            ("connections", services.fault("connections")),
-            ("ebpf", services.fault("ebpf")),
-            ("keys", registry.or_else(|| services.fault("keys"))),
-            ("webhook", services.fault("webhook")),
-        ];
-        parts.map(|(part, fault)| (part.to_owned(), fault)).into()
+        let faults = &self.audit.faults;
+        faults.set(Part::Keys, Registry::load(&self.home).err().map(|error| format!("{error:#}")));
+        faults.health()
     }
 
     /// The first 200 processes of each run.
     pub fn processes(&self) -> BTreeMap<String, Vec<Process>> {
-        let list = |session: &Session| {
-            let pids = cgroup::members(&session.info.cgroup_folder)
+        let list = |workload: &Workload| {
+            let pids = cgroup::members(&workload.info.cgroup_folder)
                 .unwrap_or_default()
                 .into_iter()
-                .filter(|pid| !session.identifier.is_ours(*pid));
+                .filter(|pid| !workload.identifier.is_ours(*pid));
             pids.take(200)
-                .map(|pid| session.identifier.describe(pid))
+                .map(|pid| workload.identifier.describe(pid))
                 .filter(|process| !process.trigger.is_empty())
                 .collect()
         };
-        self.sessions()
+        self.workloads()
             .iter()
-            .filter(|session| session.info.kind != RunKind::Proxy)
-            .map(|session| (session.info.id.clone(), list(session)))
+            .filter(|workload| workload.info.kind != RunKind::Proxy)
+            .map(|workload| (workload.info.id.clone(), list(workload)))
             .collect()
     }
 }
 
-fn run(session: &Session) -> RunStatus {
-    let info = session.info.clone();
+fn run(workload: &Workload) -> RunStatus {
+    let info = workload.info.clone();
     RunStatus {
         id: info.id,
         kind: info.kind,
@@ -141,6 +129,6 @@ fn run(session: &Session) -> RunStatus {
         command: info.command,
         audit: info.audit,
         started: info.started,
-        connections: session.connection_count(),
+        connections: workload.connection_count(),
     }
 }

@@ -26,7 +26,7 @@ use crate::{
         raw,
     },
     policy::Policy,
-    proxy::{RunInfo, RunKind},
+    workload::{RunInfo, RunKind},
 };
 
 pub struct Container {
@@ -154,7 +154,9 @@ pub fn attach(
         cgroup: built.cgroup,
         cgroup_folder: built.cgroup_folder,
         init: 0,
-        search: crate::dns::search_domains(resolver.unwrap_or(built.resolver).as_bytes()),
+        search: crate::dns::ResolvConf::parse(resolver.unwrap_or(built.resolver).as_bytes())
+            .search
+            .unwrap_or_default(),
     };
     let (handoff, (ours, theirs)) = (Handoff::from_descriptors(descriptors)?, Channel::pair()?);
     raw::fork(|| {

@@ -215,3 +215,11 @@ fn harmless(stream: BorrowedFd, input: bool, copiers: &mut Vec<JoinHandle<()>>) 
         _ => Ok(copy),
     }
 }
+
+/// Lets the signals that were forwarded to a command act on this process again, through the calling thread.
+pub fn stop_forwarding_signals() {
+    crate::os::Traced::traced(
+        FORWARDED.into_iter().collect::<SigSet>().thread_unblock(),
+        "unblocking signals",
+    );
+}

@@ -16,8 +16,8 @@ use crate::{
     config::Home,
     control::{Client, Request},
     os::{channel::Channel, spawn_thread},
-    proxy::RunKind,
     runtime::Status,
+    workload::RunKind,
 };
 
 #[derive(Serialize, Deserialize)]

@@ -26,7 +26,7 @@ use crate::{
     config::Home,
     os::{channel::Channel, privilege::Account, text::printable},
     policy::{Folder, Loaded, Policy},
-    proxy::{RunInfo, RunKind, Summary},
+    workload::{RunInfo, RunKind, Summary},
 };
 
 pub struct Options {
@@ -65,7 +65,7 @@ pub fn run(
     let surroundings = Surroundings::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
     let mut view = View::new(policy, &surroundings, &options.binds)?;
     let mut variables = environment::passed(policy, &view.home, &options.account.name);
-    super::credentials::provide(home, policy, &mut view, &mut variables)?;
+    super::placeholders::provide(home, policy, &mut view, &mut variables)?;
     variables.extend(options.variables);
     let search_path =
         variables.get(&OsString::from("PATH")).cloned().unwrap_or(environment::DEFAULT_PATH.into());
@@ -131,14 +131,35 @@ pub fn run(
         command.run(&channel)
     })();
     let exit = keeper.finish().context("the run was ended").and(exit);
+    let waiting = announce_long_wait();
     let summary = link.finish(match &exit {
         Ok(Exit::Status(status)) => format!("exited with status {status}"),
         Ok(Exit::Signal(signal)) => format!("was ended by signal {signal}"),
         Err(error) => format!("failed: {error:#}"),
     });
+    drop(waiting);
     command.flush();
     ensure!(!cut_off.load(Relaxed), "the run was ended by `openshell stop --force`");
     Ok(Finished { exit: exit?, summary })
+}
+
+/// Unless the result is dropped within a second, says why `run` has not returned, and lets a signal end it.
+fn announce_long_wait() -> std::sync::mpsc::Sender<()> {
+    let (waiting, ended) = std::sync::mpsc::channel();
+    let announce = move || {
+        if ended.recv_timeout(std::time::Duration::from_secs(1))
+            == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
+        {
+            eprintln!(
+                "openshell: still delivering what the run wrote; after Ctrl-C the gateway goes on alone"
+            );
+            super::command::stop_forwarding_signals();
+            // The signals are unblocked for this thread only, so it has to stay.
+            ended.recv().ok();
+        }
+    };
+    crate::os::Traced::traced(std::thread::Builder::new().spawn(announce), "starting a thread");
+    waiting
 }
 
 /// The sandbox's policy, if it can be enforced here.

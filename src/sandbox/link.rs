@@ -15,7 +15,7 @@ use crate::{
     capture::Handoff,
     config::Home,
     control::{Client, Farewell, Request},
-    proxy::{RunInfo, Summary},
+    workload::{RunInfo, Summary},
 };
 
 /// After a gateway has left in good order, how long its service manager has to start the next.

@@ -6,7 +6,6 @@
 
 mod attach;
 mod command;
-mod credentials;
 mod door;
 mod environment;
 mod inside;
@@ -14,6 +13,7 @@ mod keeper;
 mod launch;
 mod link;
 pub mod oci;
+mod placeholders;
 mod protocol;
 mod publish;
 pub mod root;

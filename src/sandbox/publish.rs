@@ -3,8 +3,7 @@
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     str::FromStr,
-    sync::{Arc, atomic::AtomicU64},
-    time::Duration,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
@@ -15,7 +14,10 @@ use tokio::{
 };
 
 use super::Keeper;
-use crate::proxy::relay;
+use crate::{
+    os::{self, Traced},
+    proxy::{Socket, relay},
+};
 
 /// `[ADDR:]PORT[:INSIDE]`
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -37,32 +39,35 @@ impl Publish {
         let listener = TcpListener::from_std(listener)?;
         runtime.spawn(async move {
             loop {
-                match listener.accept().await {
-                    Ok((client, _)) => drop(tokio::spawn(self.carry(client, keeper.clone()))),
-                    Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-                }
+                let failed = |error| tracing::debug!("a published port can't accept a connection: {error}");
+                let (client, _) = os::accept_next(|| listener.accept(), failed).await;
+                tokio::spawn(self.carry(client, keeper.clone()));
             }
         });
         Ok(())
     }
 
-    async fn carry(self, mut client: TcpStream, keeper: Arc<Keeper>) {
-        let connect = async |address: IpAddr| {
-            let socket = TcpSocket::from_std_stream(keeper.socket(address.is_ipv6())?.into());
-            anyhow::Ok(socket.connect((address, self.inside).into()).await?)
+    async fn carry(self, client: TcpStream, keeper: Arc<Keeper>) {
+        let connect = |address: IpAddr| {
+            let keeper = keeper.clone();
+            async move {
+                let socket = os::unblock(move || keeper.socket(address.is_ipv6())).await?;
+                let server =
+                    TcpSocket::from_std_stream(socket.into()).connect((address, self.inside).into()).await?;
+                server.set_nodelay(true)?;
+                anyhow::Ok(Socket::unowned(server))
+            }
         };
-        let carried = async {
-            // A server that was told `localhost` may have chosen IPv6.
-            let mut server = match connect(Ipv4Addr::LOCALHOST.into()).await {
-                Ok(server) => server,
-                Err(_) => connect(Ipv6Addr::LOCALHOST.into()).await?,
-            };
-            client.set_nodelay(true).and(server.set_nodelay(true))?;
-            let relayed = relay::both_ways(&mut client, &mut server, [&AtomicU64::new(0); 2]).await;
-            anyhow::Ok(relayed.inspect_err(|_| drop(server.set_zero_linger()))?)
+        client.set_nodelay(true).traced("setting TCP_NODELAY");
+        let client = Socket::unowned(client);
+        // A server that was told `localhost` may have chosen IPv6.
+        let server = match connect(Ipv4Addr::LOCALHOST.into()).await {
+            Ok(server) => Ok(server),
+            Err(_) => connect(Ipv6Addr::LOCALHOST.into()).await,
         };
-        if carried.await.is_err() {
-            let _ = client.set_zero_linger();
+        match server.traced("connecting to a published port") {
+            Some(server) => relay::both_ways(&client, &server, std::future::pending()).await,
+            None => client.reset_on_close(),
         }
     }
 }

@@ -7,11 +7,11 @@ use anyhow::{Context, Result};
 use crate::{
     config::Home,
     control::Client,
+    credentials::Registry,
     os::{
         paths::entries,
         text::{is_hex, random_hex},
     },
-    providers::Registry,
 };
 
 const PREFIX: &str = "openshell-";

@@ -16,9 +16,9 @@ use crate::{
     capture::Identifier,
     config::{Home, Settings},
     control::{Client, Request},
+    credentials::Registry,
     os::{cgroup::Place, privilege::is_root, text::counted},
     policy::Folder,
-    providers::Registry,
     runtime::Status,
     sandbox::{Keeper, Throwaway},
 };
@@ -80,6 +80,7 @@ pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
             "mend state/providers.json, or remove it and add the keys again",
             Registry::load(home).map(|registry| counted(registry.names().count(), "provider")),
         ),
+        check("resolver", Warning, "correct those lines of /etc/resolv.conf; the rest is in use", resolver()),
         check(
             "ports",
             Warning,
@@ -213,4 +214,14 @@ pub fn probe(allowed: u16, denied: u16) -> Result<()> {
         .context("the gateway did not explain a denial")?;
     ensure!(reply.contains(" 403 "), "a denied request was not refused");
     Ok(())
+}
+
+fn resolver() -> Result<String> {
+    let conf =
+        crate::dns::ResolvConf::parse(&std::fs::read(crate::dns::ResolvConf::PATH).unwrap_or_default());
+    ensure!(conf.skipped.is_empty(), "{}", conf.skipped.join("; "));
+    Ok(format!(
+        "asks {}",
+        conf.servers.iter().map(|server| server.ip().to_string()).collect::<Vec<_>>().join(", then ")
+    ))
 }

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use super::MAX_TRIGGERS;
 use crate::{
-    audit::{Event, Protocol},
+    audit::Event,
+    net::Protocol,
     net::{Host, PortSet, Target},
     os::{fingerprint, text::counted},
     policy::{Action, Builtin, Draft, HostPattern, MAIN, NewRule, Outcome, Policy, Reason},

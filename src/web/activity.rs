@@ -19,17 +19,18 @@ pub async fn status(State(app): Shared) -> impl IntoResponse {
 }
 
 pub async fn connections(State(app): Shared) -> impl IntoResponse {
-    let mut open: Vec<_> =
-        app.runtime.sessions().iter().flat_map(|session| session.open_connections()).collect();
+    let connections = app.runtime.workloads().into_iter().flat_map(|workload| workload.connections());
+    let mut open: Vec<_> = connections.filter_map(|connection| connection.describe()).collect();
     open.sort_by_key(|connection| std::cmp::Reverse(connection.id));
     open.truncate(MAX_CONNECTIONS);
     Json(open)
 }
 
 pub async fn close(State(app): Shared, Path(id): Path<usize>) -> Result<Json<Value>, Failure> {
-    let closed = app.runtime.sessions().iter().any(|session| session.close(Some(id)));
-    closed
-        .then(|| Json(json!({ "closed": id })))
+    let connection = app.runtime.workloads().iter().find_map(|workload| workload.connection(id));
+    connection
+        .inspect(|connection| connection.abort())
+        .map(|_| Json(json!({ "closed": id })))
         .ok_or(Failure(StatusCode::NOT_FOUND, "that connection has ended".into()))
 }
 
@@ -38,7 +39,7 @@ pub async fn processes(State(app): Shared) -> impl IntoResponse {
 }
 
 pub async fn summary(State(app): Shared) -> Json<Value> {
-    let stats = app.runtime.services.audit.stats.lock();
+    let stats = app.runtime.audit.stats.lock();
     let mut blocked: Vec<_> = stats.blocked.iter().map(|(_, event)| event).collect();
     blocked.sort_by_key(|event| std::cmp::Reverse(event.count));
     let blocked: Vec<_> = blocked.into_iter().take(50).cloned().collect();

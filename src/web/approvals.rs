@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Shared, blocking};
-use crate::approvals::Scope;
+use crate::authorize::Scope;
 
 #[derive(Deserialize)]
 pub struct Answer {
@@ -20,7 +20,7 @@ pub struct Answer {
 }
 
 pub async fn list(State(app): Shared) -> impl IntoResponse {
-    Json(app.runtime.services.approvals.list())
+    Json(app.runtime.approvals().list())
 }
 
 pub async fn answer(

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
 use super::{Failure, Shared};
-use crate::proxy::Services;
+use crate::config::{Home, Settings};
 
 pub const ADMIN_TOKEN: &str = "admin-token";
 pub const VIEW_TOKEN: &str = "view-token";
@@ -43,7 +43,7 @@ pub struct OriginQuery {
 }
 
 impl Gate {
-    pub fn new(services: &Services, address: SocketAddr) -> anyhow::Result<Self> {
+    pub fn new(home: &Home, settings: &Settings, address: SocketAddr) -> anyhow::Result<Self> {
         let own = if address.ip().is_loopback() {
             address.to_string()
         } else {
@@ -51,8 +51,7 @@ impl Gate {
         };
         let own =
             [own, format!("localhost:{}", address.port())].map(|authority| origin_of("http", &authority));
-        let configured = services
-            .settings
+        let configured = settings
             .admin_origin
             .as_ref()
             .and_then(|url| Some(origin_of(url.scheme_str()?, url.authority()?.as_str())));
@@ -60,10 +59,10 @@ impl Gate {
             .map(PathBuf::from)
             .or(std::env::home_dir().map(|home| home.join(".openclaw/openclaw.json")));
         Ok(Self {
-            admin: services.home.token(ADMIN_TOKEN)?,
-            view: services.home.token(VIEW_TOKEN)?,
+            admin: home.token(ADMIN_TOKEN)?,
+            view: home.token(VIEW_TOKEN)?,
             admin_origins: own.into_iter().chain(configured).collect(),
-            openclaw_config: services.settings.openclaw_config.clone().or(usual),
+            openclaw_config: settings.openclaw_config.clone().or(usual),
         })
     }
 

@@ -29,11 +29,11 @@ pub async fn list(
     Query(page): Query<Page>,
     Query(filter): Query<Filter>,
 ) -> Result<Json<Vec<Event>>, Failure> {
-    search(&app.runtime.services.audit, filter, page.last.unwrap_or(100).min(MAX_PAGE)).await
+    search(&app.runtime.audit, filter, page.last.unwrap_or(100).min(MAX_PAGE)).await
 }
 
 pub async fn one(State(app): Shared, Path(id): Path<u64>) -> Result<Json<Value>, Failure> {
-    let audit = &app.runtime.services.audit;
+    let audit = &app.runtime.audit;
     let only = Filter { after: id.checked_sub(1), before: id.checked_add(1), ..Filter::default() };
     let event = match audit.get(id) {
         Some(event) => event,
@@ -55,7 +55,7 @@ pub async fn one(State(app): Shared, Path(id): Path<u64>) -> Result<Json<Value>,
 /// JSON Lines, with an empty line when there is nothing to say. Each viewer pulls at its own pace,
 /// so a slow one holds up nobody.
 pub async fn stream(State(app): Shared, Query(filter): Query<Filter>) -> impl IntoResponse {
-    let audit = app.runtime.services.audit.clone();
+    let audit = app.runtime.audit.clone();
     let newest = *audit.newest.borrow();
     let start = (filter.after.unwrap_or(newest).min(newest), Duration::ZERO);
     let chunks = futures_util::stream::unfold(start, move |(after, patience)| {

@@ -28,13 +28,13 @@ pub async fn health(State(app): Shared, headers: HeaderMap) -> impl IntoResponse
 
 /// No label comes from a sandbox, so none needs escaping, and their number is bounded.
 pub async fn metrics(State(app): Shared) -> impl IntoResponse {
-    let (status, services) = (app.runtime.status(), &app.runtime.services);
+    let status = app.runtime.status();
     let mut text = String::new();
     let mut family = |name: &str, kind: &str, help: &str, samples: Vec<(String, u64)>| {
         text += &format!("# HELP openshell_{name} {help}\n# TYPE openshell_{name} {kind}\n");
         text.extend(samples.iter().map(|(labels, value)| format!("openshell_{name}{labels} {value}\n")));
     };
-    let totals = services.audit.stats.lock().totals.clone();
+    let totals = app.runtime.audit.stats.lock().totals.clone();
     let decisions = totals.iter().map(|((sandbox, outcome), count)| {
         (format!("{{sandbox=\"{sandbox}\",decision=\"{}\"}}", outcome.to_string().to_lowercase()), *count)
     });
@@ -51,11 +51,11 @@ pub async fn metrics(State(app): Shared) -> impl IntoResponse {
         .iter()
         .map(|(part, fault)| (format!("{{part=\"{part}\"}}"), u64::from(fault.is_none())));
     family("healthy", "gauge", "1 if the part is well, 0 if it is degraded.", parts.collect());
-    let open: usize = app.runtime.sessions().iter().map(|session| session.connection_count()).sum();
+    let open: usize = app.runtime.workloads().iter().map(|workload| workload.connection_count()).sum();
     for (name, help, value) in [
         ("runs", "Runs being served.", status.runs.len() as u64),
         ("open_connections", "Connections open now.", open as u64),
-        ("questions", "Questions waiting for a person.", services.approvals.list().len() as u64),
+        ("questions", "Questions waiting for a person.", app.runtime.approvals().list().len() as u64),
         (
             "policy_loaded_timestamp_seconds",
             "When the policy in force was loaded.",

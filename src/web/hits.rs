@@ -19,7 +19,7 @@ pub struct Hits(Mutex<HashMap<String, HashMap<NewRule, u64>>>);
 
 /// Follows the log for as long as the gateway runs.
 pub async fn count(app: Arc<App>) {
-    let audit = &app.runtime.services.audit;
+    let audit = &app.runtime.audit;
     let mut newest = audit.newest.subscribe();
     let mut after = newest.borrow().saturating_sub(HISTORY as u64);
     while let Ok(latest) = newest.wait_for(|id| *id > after).await.map(|id| *id) {

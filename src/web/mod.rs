@@ -55,7 +55,7 @@ pub fn serve(
     runtime: Arc<Runtime>,
     listener: std::net::TcpListener,
 ) -> anyhow::Result<impl Future<Output = ()>> {
-    let gate = Gate::new(&runtime.services, listener.local_addr()?)?;
+    let gate = Gate::new(&runtime.home, &runtime.settings, listener.local_addr()?)?;
     let app = Arc::new(App { runtime, gate, hits: hits::Hits::default() });
     let router = routes(app.clone());
     listener.set_nonblocking(true)?;
@@ -64,10 +64,8 @@ pub fn serve(
     Ok(async move {
         tokio::spawn(hits::count(app));
         while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                continue;
-            };
+            let failed = |error| tracing::debug!("the dashboard can't accept a connection: {error}");
+            let (stream, _) = crate::os::accept_next(|| listener.accept(), failed).await;
             let _ = stream.set_nodelay(true);
             let mut builder = hyper::server::conn::http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(10));

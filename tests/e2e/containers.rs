@@ -246,5 +246,5 @@ fn a_process_rule_follows_the_containers_own_symlinks() {
         agent.ask("https('good.example.com'), attempt(lambda: https('bad.example.com'))"),
         "(200, 'TLSV1_ALERT_ACCESS_DENIED')"
     );
-    lab.internet.assert_never_saw("bad.example.com");
+    assert_eq!(lab.internet.authority.hellos(), ["good.example.com"]);
 }

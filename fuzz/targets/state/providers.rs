@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use openshell::providers::{Registry, Secret, Supply};
+use openshell::credentials::{Registry, Secret, Supply};
 use openshell_fuzz::{HOME, assert_plain};
 
 pub fn check(bytes: &[u8]) {

@@ -21,6 +21,7 @@ pub mod keys {
     pub const INCLUDE: &[&str] = &["version", "include", "allow", "deny", "ask"];
     pub const RULE: &[&str] = &[
         "host", "ports", "port", "comment", "process", "private", "protocol", "inspect", "methods", "paths",
+        "approved",
     ];
     pub const FILESYSTEM: &[&str] = &["default", "home", "allow", "deny"];
     pub const PATH: &[&str] = &["path", "mode", "optional", "comment"];

@@ -47,6 +47,7 @@ pub fn parse(reader: &mut Reader, node: &Node, action: Action) -> Option<Rule> {
         inspect,
         private,
         any_protocol: any_protocol.unwrap_or(false),
+        approved: reader.flag(fields, "approved"),
         comment,
         ..rule
     };
@@ -56,6 +57,8 @@ pub fn parse(reader: &mut Reader, node: &Node, action: Action) -> Option<Rule> {
             "`private`, `inspect` and `protocol` mean nothing on a deny rule",
             "remove them",
         );
+    } else if rule.approved && action != Action::Allow {
+        return reader.error(node, "`approved` means something only on an allow rule", "remove it");
     } else if rule.any_protocol && (inspect || rule.filters_requests()) {
         return reader.error(
             node,

@@ -118,8 +118,9 @@ impl View {
             ("/etc/hostname", format!("{}\n", hostname(policy))),
             ("/etc/hosts", format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {}\n", hostname(policy))),
             ("/etc/host.conf", "multi on\n".into()),
-            // Any address would do: every query goes to the gateway.
-            ("/etc/resolv.conf", "nameserver 127.0.0.53\noptions edns0\nsearch .\n".into()),
+            // Any address would do: every query goes to the gateway. The attempts outlast the host's own, which
+            // may wait for one dead server after another.
+            ("/etc/resolv.conf", "nameserver 127.0.0.53\noptions edns0 attempts:5\nsearch .\n".into()),
             (
                 "/etc/nsswitch.conf",
                 "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n".into(),

@@ -64,6 +64,7 @@ impl Rule {
             inspect: false,
             private,
             any_protocol,
+            approved: false,
             comment,
         };
         rule.item().block(4)

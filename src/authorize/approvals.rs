@@ -1,0 +1,202 @@
+//! Questions that hold connections until a person answers.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::{broadcast, watch},
+    time::{Instant, timeout_at},
+};
+
+use crate::{
+    net::Target,
+    policy::{Builtin, Rule},
+};
+
+/// Waiting at once, for each run.
+const MAX_QUESTIONS: usize = 32;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Question {
+    pub id: u64,
+    #[serde(flatten, with = "host_and_port")]
+    pub target: Target,
+    /// Method and path, where requests are inspected.
+    pub request: Option<(String, String)>,
+    /// The methods that the request asks the server to use in place of its own.
+    #[serde(default)]
+    pub overrides: Vec<String>,
+    pub sandbox: String,
+    pub run: String,
+    pub trigger: String,
+    /// Empty if the program can't be identified.
+    pub exe: String,
+    pub expires: Timestamp,
+    /// How many connections it holds.
+    pub waiting: usize,
+    /// The rule that asks, unless it is the default.
+    #[serde(skip)]
+    pub rule: Option<Arc<Rule>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    /// The connections that are waiting now
+    Once,
+    /// Until the run ends
+    Run,
+    /// Write the rule
+    Always,
+}
+
+pub struct Approvals {
+    /// By id.
+    pending: Mutex<BTreeMap<u64, Pending>>,
+    /// What a person allowed or denied for the rest of a run.
+    standing: Mutex<HashMap<Topic, bool>>,
+    last_id: AtomicU64,
+    raised: broadcast::Sender<Question>,
+}
+
+/// One connection's place at a question.
+pub(super) struct Ticket {
+    /// Set for the connection that raised the question.
+    pub raised: Option<Question>,
+    answer: watch::Receiver<Option<bool>>,
+    deadline: Instant,
+}
+
+struct Pending {
+    question: Question,
+    answer: watch::Sender<Option<bool>>,
+    deadline: Instant,
+}
+
+/// All that a question shows. An answer reaches only the requests that agree in every part of it.
+#[derive(PartialEq, Eq, Hash)]
+struct Topic {
+    run: String,
+    target: Target,
+    request: Option<(String, String)>,
+    overrides: Vec<String>,
+    trigger: String,
+    exe: String,
+}
+
+impl Question {
+    /// Such as `POST as DELETE /repos/a`, where the question is about one HTTP request.
+    pub fn request_line(&self) -> Option<String> {
+        let overrides: String = self.overrides.iter().map(|method| format!(" as {method}")).collect();
+        self.request.as_ref().map(|(method, path)| format!("{method}{overrides} {path}"))
+    }
+
+    fn topic(&self) -> Topic {
+        let Self { run, target, request, overrides, trigger, exe, .. } = self.clone();
+        Topic { run, target, request, overrides, trigger, exe }
+    }
+}
+
+impl Approvals {
+    /// Ids start at `first`, so that one from before a restart answers nothing after it.
+    pub fn new(first: u64) -> Self {
+        let raised = broadcast::Sender::new(MAX_QUESTIONS);
+        Self { pending: Mutex::default(), standing: Mutex::default(), last_id: first.into(), raised }
+    }
+
+    /// Each new question, as it is raised.
+    pub fn subscribe(&self) -> broadcast::Receiver<Question> {
+        self.raised.subscribe()
+    }
+
+    pub fn list(&self) -> Vec<Question> {
+        let counted = |pending: &Pending| Question {
+            waiting: pending.answer.receiver_count(),
+            ..pending.question.clone()
+        };
+        self.live().values().map(counted).collect()
+    }
+
+    pub fn answer(&self, id: u64, allow: bool) {
+        if let Some(pending) = self.live().remove(&id) {
+            pending.answer.send_replace(Some(allow));
+        }
+    }
+
+    /// Gives the same answer whenever this run asks the same again.
+    pub fn remember(&self, question: &Question, allow: bool) {
+        self.standing.lock().insert(question.topic(), allow);
+    }
+
+    pub fn forget_run(&self, run: &str) {
+        self.standing.lock().retain(|topic, _| topic.run != run);
+    }
+
+    pub(super) fn standing_answer(&self, question: &Question) -> Option<Result<(), Builtin>> {
+        self.standing.lock().get(&question.topic()).map(|allow| allow.then_some(()).ok_or(Builtin::DECLINED))
+    }
+
+    /// Joins the question that is the same as this one, or raises it.
+    pub(super) fn join(&self, mut question: Question, timeout: Duration) -> Result<Ticket, Builtin> {
+        let (mut all, topic) = (self.live(), question.topic());
+        let of_run = || all.values().filter(|pending| pending.question.run == question.run);
+        if let Some(same) = of_run().find(|pending| pending.question.topic() == topic) {
+            return Ok(Ticket { raised: None, answer: same.answer.subscribe(), deadline: same.deadline });
+        } else if of_run().count() >= MAX_QUESTIONS {
+            return Err(Builtin::QUEUE_FULL);
+        }
+        question.id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        question.expires = Timestamp::now() + timeout;
+        let ((sender, answer), deadline) = (watch::channel(None), Instant::now() + timeout);
+        all.insert(question.id, Pending { question: question.clone(), answer: sender, deadline });
+        // This fails only where nobody listens, as when there is no webhook.
+        self.raised.send(question.clone()).ok();
+        Ok(Ticket { raised: Some(question), answer, deadline })
+    }
+
+    /// A question ends when its time is up, or when it holds nothing.
+    fn live(&self) -> MutexGuard<'_, BTreeMap<u64, Pending>> {
+        let (mut all, now) = (self.pending.lock(), Instant::now());
+        all.retain(|_, pending| pending.deadline > now && !pending.answer.is_closed());
+        all
+    }
+}
+
+impl Ticket {
+    pub async fn wait(&mut self) -> Result<(), Builtin> {
+        match timeout_at(self.deadline, self.answer.wait_for(Option::is_some)).await {
+            Ok(Ok(answer)) if *answer == Some(true) => Ok(()),
+            Ok(Ok(_)) => Err(Builtin::DECLINED),
+            _ => Err(Builtin::UNANSWERED),
+        }
+    }
+}
+
+mod host_and_port {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::net::{Host, Target};
+
+    #[derive(Serialize, Deserialize)]
+    struct Fields {
+        host: Host,
+        port: u16,
+    }
+
+    pub fn serialize<S: Serializer>(target: &Target, serializer: S) -> Result<S::Ok, S::Error> {
+        Fields { host: target.host.clone(), port: target.port }.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Target, D::Error> {
+        Fields::deserialize(deserializer).map(|Fields { host, port }| Target { host, port })
+    }
+}

@@ -1,0 +1,81 @@
+//! Holds a request while a person decides.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Approvals, Question, record};
+use crate::{
+    policy::{Builtin, Decision, Outcome, Policy, Reason, Request},
+    workload::Connection,
+};
+
+/// Waits until a person, the clock, a reload or the client's leaving settles the request. Returns the decision,
+/// which is no longer `Ask`, with the policy that it was made under.
+pub async fn ask(
+    approvals: &Approvals,
+    connection: &Arc<Connection>,
+    request: &Request,
+    asking: &Decision,
+) -> (Arc<Policy>, Decision) {
+    let mut reloads = connection.workload.policy.subscribe();
+    let question = question(connection, request, asking).await;
+    let approved_before = connection.approved.lock().as_ref() == Some(request.target());
+    let mut answer = approvals.standing_answer(&question).or(approved_before.then_some(Ok(())));
+    let mut ticket = None;
+    loop {
+        let policy = reloads.borrow_and_update().clone();
+        let decision = policy.decide(request, connection.requester(&policy));
+        let denied = |builtin| Decision::denied(Reason::Builtin(builtin));
+        let settled = match (answer, &mut ticket) {
+            // Whoever gave up on a request may have sent it again, so it must not be delivered late.
+            (_, Some(_)) if connection.check_client_gone() => denied(Builtin::WITHDRAWN),
+            _ if decision.outcome != Outcome::Ask => decision,
+            (Some(Ok(())), _) => {
+                *connection.approved.lock() = (!decision.inspect).then(|| request.target().clone());
+                Decision { outcome: Outcome::Allow, reason: Reason::Builtin(Builtin::APPROVED), ..decision }
+            }
+            (Some(Err(builtin)), _) => denied(builtin),
+            (None, None) => {
+                match approvals.join(question.clone(), policy.network.ask_timeout) {
+                    Ok(joined) => {
+                        if let Some(raised) = &ticket.insert(joined).raised {
+                            record::question(connection, request, &decision, raised);
+                        }
+                    }
+                    Err(builtin) => answer = Some(Err(builtin)),
+                }
+                continue;
+            }
+            (None, Some(ticket)) => {
+                tokio::select! {
+                    given = ticket.wait() => answer = Some(given),
+                    _ = reloads.changed() => {}
+                    () = connection.until_client_gone() => {}
+                }
+                continue;
+            }
+        };
+        return (policy, settled);
+    }
+}
+
+/// It is about one HTTP request where those are inspected, and else about the destination.
+async fn question(connection: &Arc<Connection>, request: &Request, asking: &Decision) -> Question {
+    let info = &connection.workload.info;
+    let line = request.line().filter(|_| asking.inspect);
+    let executable = connection.executables().await.and_then(|chain| chain.first()?.to_str());
+    Question {
+        id: 0,
+        target: request.target().clone(),
+        request: line.map(|line| (line.method.clone(), line.path.sent.clone())),
+        overrides: line.map(|line| line.overrides.clone()).unwrap_or_default(),
+        sandbox: info.sandbox.to_string(),
+        run: info.id.clone(),
+        trigger: connection.process().trigger.clone(),
+        exe: executable.unwrap_or_default().into(),
+        expires: Timestamp::now(),
+        waiting: 1,
+        rule: if let Reason::Rule(rule) = &asking.reason { Some(rule.clone()) } else { None },
+    }
+}

@@ -1,0 +1,171 @@
+//! Writes decisions and failures to the log, and to the run's closing summary.
+
+use std::{fmt, net::IpAddr, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{Question, Refusal};
+use crate::{
+    audit::{Event, Kind, Traffic},
+    capture::Process,
+    net::{Host, Protocol, Target},
+    os::text::clipped,
+    policy::{Decision, LOGGED_PATH, Outcome, Reason, Request},
+    workload::{Connection, Denial, Workload},
+};
+
+/// What a decision was about.
+pub struct Subject<'a> {
+    /// Not always a valid host: a bad name is logged too.
+    pub host: Result<&'a Host, &'a str>,
+    pub port: u16,
+    pub protocol: Protocol,
+    /// The method and the path.
+    pub request: Option<(&'a str, &'a str)>,
+    pub address: Option<IpAddr>,
+    pub traffic: Option<&'a Arc<Traffic>>,
+    pub error: String,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(host: Result<&'a Host, &'a str>, port: u16, protocol: Protocol) -> Self {
+        Self { host, port, protocol, request: None, address: None, traffic: None, error: String::new() }
+    }
+
+    pub(super) fn of(connection: &'a Connection, request: &'a Request) -> Self {
+        let line = request.line().and_then(|line| {
+            let policy = connection.workload.policy();
+            Some((policy.decisive_method(request, connection.requester(&policy))?, line.path.sent.as_str()))
+        });
+        let Target { host, port } = request.target();
+        Self { request: line, ..Self::new(Ok(host), *port, request.endpoint().protocol) }
+    }
+
+    /// A path can hold a secret, so it is logged only where the owner asked for requests to be inspected.
+    fn for_log(self, inspected: bool) -> Self {
+        Self { request: self.request.filter(|_| inspected || self.protocol == Protocol::Https), ..self }
+    }
+}
+
+/// Logs the denial of a request, and returns what to tell the client.
+pub fn refuse(connection: &Connection, request: &Request, reason: Reason) -> Refusal {
+    connection_follows_lookup(&connection.workload, &request.target().host);
+    deny(&connection.workload, connection.process(), Subject::of(connection, request), reason)
+}
+
+/// Logs the denial of something that never became a `Request`, such as a UDP packet.
+pub fn deny(workload: &Workload, process: &Process, subject: Subject, reason: Reason) -> Refusal {
+    let policy = workload.policy();
+    let target = subject.host.ok().map(|host| Target { host: host.clone(), port: subject.port });
+    let request = subject.request.map(|(method, path)| Box::new((method.into(), path.into())));
+    let inspect = request.is_some() && target.as_ref().is_some_and(|target| policy.reads_requests(target));
+    decision(workload, process, subject, &Decision { inspect, ..Decision::denied(reason.clone()) });
+    Refusal { target, request, reason, policy, sandbox: workload.info.sandbox.clone() }
+}
+
+pub fn decision(workload: &Workload, process: &Process, subject: Subject, decision: &Decision) {
+    let subject = subject.for_log(decision.inspect);
+    let event = || decision_event(workload, process, &subject, decision);
+    if decision.outcome == Outcome::Deny {
+        let destination = (subject.host.cloned().map_err(String::from), subject.port, subject.protocol);
+        workload.tally.lock().add_denial(destination, || {
+            let event = event();
+            Denial { destination: event.destination(), rule: event.rule, hint: event.hint, count: 1 }
+        });
+    } else if decision.outcome == Outcome::Audit && subject.protocol != Protocol::Dns {
+        workload.tally.lock().audited += 1;
+    }
+    let who = (&workload.info.id, process.pid, &process.trigger);
+    let what = (subject.host, subject.port, subject.protocol, subject.request, &subject.error);
+    workload.audit.throttled((who, what, decision.outcome, decision.reason.identity()), event);
+}
+
+/// Logs that something which was allowed has failed.
+pub fn failure(connection: &Connection, request: &Request, error: &dyn fmt::Display) {
+    let subject = Subject { error: error.to_string(), ..Subject::of(connection, request).for_log(false) };
+    error_event(connection, &subject, format!("the connection to {} failed", request.target()));
+}
+
+/// Logs that a connection could not be served at all.
+pub fn unserved(connection: &Connection, error: &dyn fmt::Display) {
+    let subject = Subject { error: error.to_string(), ..Subject::new(Err(""), 0, Protocol::Tcp) };
+    error_event(connection, &subject, "a connection could not be served".into());
+}
+
+/// Tells the log and the closing summary that a server did not get all that a client wrote before it went.
+pub fn undelivered(connection: &Connection, target: &Target, why: &dyn fmt::Display) {
+    let subject =
+        Subject { error: why.to_string(), ..Subject::new(Ok(&target.host), target.port, Protocol::Tcp) };
+    error_event(connection, &subject, format!("bytes for {target} were dropped after their sender had gone"));
+    connection.workload.tally.lock().add_undelivered(target.to_string(), subject.error);
+}
+
+/// Counts denials of which nothing else is known.
+pub fn unlisted_denials(workload: &Workload, count: u64) {
+    workload.tally.lock().others += count;
+    let (run, sandbox) = (workload.info.id.clone(), workload.info.sandbox.to_string());
+    workload.audit.overflow(&Event {
+        run,
+        sandbox,
+        count,
+        decision: Some(Outcome::Deny),
+        ..Event::default()
+    });
+}
+
+/// Notes that a connection to the host is being logged, so that its refused DNS lookup need not be.
+pub fn connection_follows_lookup(workload: &Workload, host: &Host) {
+    if let Host::Name(name) = host {
+        workload.refused_lookups.lock().followed(name.as_str());
+    }
+}
+
+pub(super) fn question(connection: &Connection, request: &Request, decision: &Decision, question: &Question) {
+    let subject = Subject::of(connection, request).for_log(decision.inspect);
+    connection.workload.audit.throttled(question.id, || Event {
+        hint: format!("openshell approvals allow {}", question.id),
+        ..decision_event(&connection.workload, connection.process(), &subject, decision)
+    });
+}
+
+fn error_event(connection: &Connection, subject: &Subject, message: String) {
+    let (workload, process) = (&connection.workload, connection.process());
+    let make = || Event { kind: Kind::Error, message: message.clone(), ..event(workload, process, subject) };
+    workload.audit.throttled((&workload.info.id, process.pid, &message, &subject.error), make);
+}
+
+fn decision_event(workload: &Workload, process: &Process, subject: &Subject, decision: &Decision) -> Event {
+    let mut event = Event {
+        decision: Some(decision.outcome),
+        rule: decision.reason.label(),
+        source: decision.reason.source().map(ToString::to_string).unwrap_or_default(),
+        ..event(workload, process, subject)
+    };
+    if decision.outcome != Outcome::Allow {
+        event.hint = workload.policy().hint(event.target().as_ref(), subject.request, &decision.reason);
+    }
+    event
+}
+
+fn event(workload: &Workload, process: &Process, subject: &Subject) -> Event {
+    let (method, path) = subject.request.unwrap_or_default();
+    Event {
+        time: Timestamp::now(),
+        count: 1,
+        run: workload.info.id.clone(),
+        pid: process.pid,
+        address: subject.address,
+        sandbox: workload.info.sandbox.to_string(),
+        host: subject.host.map_or_else(|text| clipped(text.as_bytes(), 255), Host::to_string),
+        port: subject.port,
+        protocol: Some(subject.protocol),
+        method: clipped(method.as_bytes(), 32),
+        path: clipped(path.as_bytes(), LOGGED_PATH),
+        trigger: process.trigger.clone(),
+        exe: process.exe.clone(),
+        error: subject.error.clone(),
+        command: Some(process.command.clone()),
+        traffic: subject.traffic.cloned(),
+        ..Event::default()
+    }
+}

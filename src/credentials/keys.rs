@@ -1,0 +1,151 @@
+//! The gateway's access to the keys. A change to the registry applies to the next request.
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    process::Stdio,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+use tokio::io::AsyncReadExt;
+
+use super::{Profile, Registry, Secret, Supply, Swap};
+use crate::{
+    config::{Home, Launcher},
+    net::{Target, http::RequestHead},
+    os::paths::Stamp,
+    policy::Policy,
+};
+
+/// How long a command's answer is used, and how long its failure is.
+const REMEMBER: [Duration; 2] = [Duration::from_secs(300), Duration::from_secs(5)];
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Keys {
+    home: Home,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The registry's.
+    stamp: Option<Stamp>,
+    /// By sandbox and provider.
+    keys: HashMap<(Arc<str>, String), Option<Arc<Key>>>,
+}
+
+struct Key {
+    profile: Profile,
+    placeholder: String,
+    supply: Option<Supply>,
+    search_path: Vec<PathBuf>,
+    /// Locked while the command runs, so that many requests start it once.
+    fetched: tokio::sync::Mutex<Option<(Instant, Result<Secret, String>)>>,
+}
+
+impl Keys {
+    pub fn new(home: Home) -> Self {
+        Self { home, known: Mutex::default() }
+    }
+
+    /// Puts the real keys in place of the sandbox's placeholders, in a request that will go to `target`
+    /// over verified TLS. Returns the swaps that were made.
+    pub async fn insert(
+        &self,
+        policy: &Policy,
+        target: &Target,
+        request: &mut RequestHead,
+    ) -> Result<Vec<Swap>> {
+        let mut swaps = Vec::new();
+        for name in policy.providers.iter().map(|provider| &provider.name) {
+            let key = self.key(&policy.name, name)?.filter(|key| key.profile.serves(target));
+            if let Some(key) =
+                key.filter(|key| Swap::is_wanted(request, &key.profile.places, &key.placeholder))
+            {
+                let secret = key
+                    .secret(&self.home)
+                    .await
+                    .with_context(|| format!("the key of {name} is not to be had"))?;
+                let mut swap = Swap::new(key.placeholder.clone(), secret);
+                swap.apply(request, &key.profile.places);
+                swaps.push(swap);
+            }
+        }
+        Ok(swaps)
+    }
+
+    fn key(&self, sandbox: &Arc<str>, name: &str) -> Result<Option<Arc<Key>>> {
+        let stamp = Stamp::of(Registry::path(&self.home));
+        let (mut known, id) = (self.known.lock(), (sandbox.clone(), name.to_owned()));
+        if known.stamp != stamp {
+            *known = Known { stamp, keys: HashMap::new() };
+        }
+        if let Some(key) = known.keys.get(&id) {
+            return Ok(key.clone());
+        }
+        let registry = Registry::load(&self.home)?;
+        let key = registry.profile(name).map(|profile| {
+            let placeholder = Registry::placeholder(&self.home, sandbox, name, &profile)?;
+            anyhow::Ok(Arc::new(Key {
+                profile,
+                placeholder,
+                supply: registry.supply(name).cloned(),
+                search_path: registry.search_path(name).into(),
+                fetched: tokio::sync::Mutex::default(),
+            }))
+        });
+        Ok(known.keys.entry(id).or_insert(key.transpose()?).clone())
+    }
+}
+
+impl Key {
+    async fn secret(&self, home: &Home) -> Result<Secret> {
+        match self.supply.as_ref().context("it was removed; `openshell provider add` puts it back")? {
+            // The file may have been edited by hand.
+            Supply::Stored(secret) => Secret::new(&secret.0),
+            Supply::Env(name) => Secret::new(
+                &std::env::var(name)
+                    .ok()
+                    .with_context(|| format!("the gateway was started without {name}"))?,
+            ),
+            Supply::Command(command) => {
+                let mut fetched = self.fetched.lock().await;
+                let result = match fetched
+                    .take()
+                    .filter(|(at, result)| at.elapsed() < REMEMBER[usize::from(result.is_err())])
+                {
+                    Some(fresh) => fresh,
+                    None => {
+                        let result = tokio::time::timeout(COMMAND_TIMEOUT, self.run(home, command))
+                            .await
+                            .context("its command took too long");
+                        (Instant::now(), result.flatten().map_err(|error| format!("{error:#}")))
+                    }
+                };
+                fetched.insert(result).1.clone().map_err(anyhow::Error::msg)
+            }
+        }
+    }
+
+    /// The first line that a command prints, as `pass` has it. What else it says could hold the key, and is dropped.
+    async fn run(&self, home: &Home, command: &str) -> Result<Secret> {
+        let launcher = match self.search_path.is_empty() {
+            true => Launcher::from_usual_folders(home),
+            false => Launcher::new(home, self.search_path.iter().cloned()),
+        };
+        let mut shell = tokio::process::Command::from(launcher.shell(command)?);
+        shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+        let (mut child, mut output) = (shell.spawn()?, String::new());
+        child.stdout.take().context("no pipe")?.take(1 << 16).read_to_string(&mut output).await?;
+        let status = child.wait().await?;
+        ensure!(
+            status.code() != Some(127),
+            "its command was not found outside the folders that a run can write; `provider add` it again"
+        );
+        ensure!(status.success(), "its command failed ({status})");
+        Secret::new(output.lines().next().unwrap_or_default())
+    }
+}

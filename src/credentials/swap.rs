@@ -1,0 +1,158 @@
+//! Replaces a placeholder with its key, in the provider's declared places and nowhere else.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::{Place, Secret};
+use crate::net::http::{Headers, RequestHead};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b':');
+
+pub struct Swap {
+    placeholder: String,
+    secret: Secret,
+    /// Basic credentials as we sent them, and as the client did.
+    encoded: Vec<(String, String)>,
+}
+
+impl Swap {
+    pub fn new(placeholder: String, secret: Secret) -> Self {
+        Self { placeholder, secret, encoded: Vec::new() }
+    }
+
+    pub fn is_wanted(request: &RequestHead, places: &[Place], placeholder: &str) -> bool {
+        places.iter().any(|place| {
+            let mut values = header_of(place).into_iter().flat_map(|name| request.headers.get_all(name));
+            values.any(|value| in_header(place, value, placeholder, "").is_some())
+                || in_target(place, &request.path, placeholder, "").is_some()
+        })
+    }
+
+    /// A `Secret` holds only visible ASCII, so it can't break out of a header.
+    pub fn apply(&mut self, request: &mut RequestHead, places: &[Place]) {
+        for place in places {
+            if let Some(name) = header_of(place) {
+                request.headers.get_all_mut(name).for_each(|value| self.apply_to_header(place, value));
+            } else if let Some(path) = in_target(place, &request.path, &self.placeholder, &self.secret.0) {
+                request.path = path;
+            }
+        }
+    }
+
+    /// Puts the placeholder back where a reply's headers repeat the key, as a redirect may.
+    pub fn undo(&self, headers: &mut Headers) {
+        let key = &self.secret.0;
+        let escaped = utf8_percent_encode(key, ESCAPED).to_string();
+        let spellings = [key, &escaped, &escaped.replace(':', "%3A")];
+        let pairs = || {
+            let encoded = self.encoded.iter().map(|(sent, given)| (sent, given));
+            spellings.into_iter().map(|spelling| (spelling, &self.placeholder)).chain(encoded)
+        };
+        // So short a key would be found in dates and lengths.
+        for (_, value) in headers.0.iter_mut().filter(|(_, value)| key.len() >= 8 && value.len() >= key.len())
+        {
+            let text = String::from_utf8_lossy(value);
+            if pairs().any(|(sent, _)| text.contains(sent)) {
+                *value =
+                    pairs().fold(text.into_owned(), |text, (sent, given)| text.replace(sent, given)).into();
+            }
+        }
+    }
+
+    fn apply_to_header(&mut self, place: &Place, value: &mut Bytes) {
+        let Some(swapped) = in_header(place, value, &self.placeholder, &self.secret.0) else { return };
+        if *place == Place::Basic {
+            let bare = |text: &str| text.rsplit(' ').next().unwrap_or(text).trim_end_matches('=').to_owned();
+            self.encoded.push((bare(&swapped), bare(&String::from_utf8_lossy(value))));
+        }
+        *value = swapped.into();
+    }
+}
+
+fn header_of(place: &Place) -> Option<&str> {
+    match place {
+        Place::Header(name) => Some(name),
+        Place::Basic => Some("authorization"),
+        _ => None,
+    }
+}
+
+fn in_header(place: &Place, value: &[u8], old: &str, new: &str) -> Option<String> {
+    let text = str::from_utf8(value).ok()?;
+    let (scheme, credentials) = text.split_at(text.find(' ').map_or(0, |space| space + 1));
+    if *place != Place::Basic {
+        return (credentials == old).then(|| format!("{scheme}{new}"));
+    }
+    let pair = String::from_utf8(BASE64_STANDARD.decode(credentials).ok()?)
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic "))?;
+    let pair = match pair.split_once(':')? {
+        (user, password) if password == old => format!("{user}:{new}"),
+        (user, password) if user == old => format!("{new}:{password}"),
+        _ => return None,
+    };
+    Some(format!("{scheme}{}", BASE64_STANDARD.encode(pair)))
+}
+
+fn in_target(place: &Place, target: &str, old: &str, new: &str) -> Option<String> {
+    let (is_old, new) =
+        (|text: &str| percent_decode_str(text).eq(old.bytes()), utf8_percent_encode(new, ESCAPED));
+    match place {
+        Place::Query(name) => {
+            let (path, query) = target.split_once('?')?;
+            let mut pairs: Vec<_> = query.split('&').map(String::from).collect();
+            *pairs.iter_mut().find(|pair| {
+                pair.split_once('=').is_some_and(|(key, value)| key == name && is_old(value))
+            })? = format!("{name}={new}");
+            Some(format!("{path}?{}", pairs.join("&")))
+        }
+        Place::Path(start) => {
+            let rest = target.strip_prefix(start)?;
+            let (segment, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+            is_old(segment).then(|| format!("{start}{new}{rest}"))
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn swapped(target: &str, headers: &[(&str, &str)]) -> String {
+        let places = [
+            Place::Header("authorization".into()),
+            Place::Basic,
+            Place::Query("key".into()),
+            Place::Path("/bot".into()),
+        ];
+        let headers = headers.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        let mut request = RequestHead { path: target.into(), headers, ..RequestHead::default() };
+        Swap::new("PH".into(), Secret("k/y".into())).apply(&mut request, &places);
+        let values = request.headers.0.iter().map(|(_, value)| String::from_utf8_lossy(value));
+        values.fold(request.path.clone(), |text, value| format!("{text} {value}"))
+    }
+
+    #[test]
+    fn a_header_that_is_not_ascii_loses_only_the_key() {
+        let mut headers = Headers::from_iter([("location", "/café?key=12345678")]);
+        Swap::new("PH".into(), Secret("12345678".into())).undo(&mut headers);
+        assert_eq!(headers.get("location"), Some("/café?key=PH".as_bytes()));
+    }
+
+    #[test]
+    fn only_the_whole_placeholder_in_a_declared_place_is_replaced() {
+        assert_eq!(
+            swapped("/botPH/PH?q=PH&key=PH", &[("authorization", "Bearer PH"), ("x", "PH")]),
+            "/botk%2Fy/PH?q=PH&key=k%2Fy Bearer k/y PH"
+        );
+        let basic = |pair: &str| format!("Basic {}", BASE64_STANDARD.encode(pair));
+        assert_eq!(swapped("/", &[("authorization", &basic("me:PH"))]), format!("/ {}", basic("me:k/y")));
+        for (target, value) in
+            [("/x/botPH?monkey=PH", "Bearer mine"), ("/botPHx?key=PH2", "Bearer x PH"), ("/", "PHPH")]
+        {
+            assert_eq!(swapped(target, &[("authorization", value)]), format!("{target} {value}"));
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! One request, from its head to the end of its response: authorize it, put in its keys, and send it.
+
+use std::io;
+
+use bytes::Bytes;
+
+use super::{
+    answer::Answer,
+    classify::{Entry, Objection},
+    filter::{Inspector, strip_proxy_headers},
+    http1,
+    message::{Broken, Chunk, Framing, ResponseSink, Source, head_cost},
+    outgoing::Outgoing,
+    pool::{Http1Upstream, Pool, Upstream},
+    transfer::{ClientSide, Failure, RequestBody, transfer},
+};
+use crate::{
+    audit::Part,
+    authorize::{
+        Permit, Refusal,
+        record::{self, Subject},
+    },
+    credentials::Swap,
+    net::{
+        Protocol, Target,
+        http::{RequestHead, Version},
+    },
+    os::Traced,
+    policy::{Builtin, Reason, Request},
+    proxy::client::{Client, EarlyUpstream},
+    workload::Lease,
+};
+
+const MAX_TRIES: usize = 8;
+
+/// What the requests of one client connection share.
+pub struct Exchange {
+    pub client: Client,
+    pub entry: Entry,
+    pub pool: Pool,
+}
+
+/// How a request ended, for the client's connection or stream to follow.
+pub enum Outcome {
+    /// A whole response has been given.
+    Responded {
+        /// An HTTP/1 connection can take another request.
+        is_persistent: bool,
+    },
+    /// CONNECT has been accepted.
+    Tunnel(Target),
+    /// The server has answered 101.
+    Upgraded(Box<Http1Upstream>),
+    Failed(Failure),
+    /// A reload has denied it.
+    Revoked,
+}
+
+impl Exchange {
+    pub fn new(client: &Client, entry: Entry, early: Option<EarlyUpstream>) -> Self {
+        Self { client: client.clone(), pool: Pool::new(client, entry.is_inspected(), early), entry }
+    }
+
+    pub async fn handle(
+        &self,
+        mut head: RequestHead,
+        framing: Framing,
+        body: &mut impl Source,
+        reply: &mut impl ResponseSink,
+    ) -> Outcome {
+        let answer = match self.authorize(&head).await {
+            Err(answer) => answer,
+            Ok((permit, _)) if head.method == "CONNECT" => return Outcome::Tunnel(permit.target().clone()),
+            Ok((mut permit, lease)) => {
+                let access = permit.access.clone();
+                let forwarded = tokio::select! {
+                    biased;
+                    () = access.revoked.wait() => return Outcome::Revoked,
+                    forwarded = self.forward(&mut head, framing, body, reply, &mut permit, lease) => forwarded,
+                };
+                match forwarded {
+                    Ok(Outcome::Upgraded(mut server)) => {
+                        server.permit = Some(permit);
+                        return Outcome::Upgraded(server);
+                    }
+                    Ok(outcome) => return outcome,
+                    Err(_) if access.revoked.is_set() => return Outcome::Revoked,
+                    Err(error) => self.unreachable(&mut permit, &error),
+                }
+            }
+        };
+        match Box::pin(answer.give(&head, framing, body, reply)).await {
+            Ok(is_persistent) => Outcome::Responded { is_persistent },
+            Err(broken) => Outcome::Failed(Failure::Client(broken)),
+        }
+    }
+
+    /// Logs the denial of a connection or a stream whose request could not be read.
+    pub fn refuse_unread(&self, why: Builtin) -> Refusal {
+        match self.entry.destination() {
+            Some(destination) => self.client.refuse(&destination.request(Protocol::Http), why),
+            None => self.refuse_hostless("", why),
+        }
+    }
+
+    pub fn note_over_budget(&self) -> Refusal {
+        let workload = &self.client.connection.workload;
+        let why = format!("run {} has used up its memory budget for HTTP", workload.info.id);
+        workload.audit.faults.note(Part::Connections, why);
+        self.refuse_unread(Builtin::HTTP)
+    }
+
+    pub fn refuse_over_budget(&self) {
+        self.note_over_budget();
+        self.client.connection.abort();
+    }
+
+    /// The lease is for a head that is larger than usual.
+    async fn authorize(&self, head: &RequestHead) -> Result<(Permit, Lease), Answer> {
+        if !self.entry.admits(&head.headers) {
+            return Err(Answer::token_required());
+        }
+        let request = self.entry.classify(head).map_err(|objection| match objection {
+            Objection::NoHost(text, why) => self.refuse_hostless(&text, why),
+            Objection::Ambiguous(request, why) => self.client.refuse(&request, why),
+        })?;
+        let Client { proxy, connection } = &self.client;
+        let lease = connection
+            .workload
+            .memory
+            .lease(head_cost(head.path.len() + head.headers.size() + size_of_readings(&request)));
+        let lease = lease.map_err(|_| self.note_over_budget())?;
+        Ok((proxy.authorizer.authorize(connection, request, head.version == Version::Http2).await?, lease))
+    }
+
+    fn refuse_hostless(&self, text: &str, why: Builtin) -> Refusal {
+        let (connection, subject) =
+            (&self.client.connection, Subject::new(Err(text), self.entry.port(), Protocol::Http));
+        record::deny(&connection.workload, connection.process(), subject, Reason::Builtin(why))
+    }
+
+    /// Logs a failure that came before any response, and says it to the client.
+    fn unreachable(&self, permit: &mut Permit, error: &io::Error) -> Answer {
+        if error.kind() == io::ErrorKind::OutOfMemory {
+            return self.note_over_budget().into();
+        }
+        permit.fail(error);
+        let text = format!("OpenShell allowed {}, but could not reach it: {error}\n", permit.target());
+        Answer::new(http::StatusCode::BAD_GATEWAY, text)
+    }
+
+    /// An error means that the client has had no response, and is to get ours.
+    async fn forward(
+        &self,
+        head: &mut RequestHead,
+        framing: Framing,
+        body: &mut impl Source,
+        reply: &mut impl ResponseSink,
+        permit: &mut Permit,
+        mut lease: Lease,
+    ) -> io::Result<Outcome> {
+        let may_upgrade = strip_proxy_headers(&mut head.headers, permit.decision.inspect);
+        // The keys come first: a password manager may take longer than a server keeps an idle connection.
+        let swaps = self.insert_keys(head, permit.target()).await?;
+        // A parent proxy may answer TRACE itself, with the password that we gave it.
+        let request = Outgoing {
+            head,
+            framing,
+            has_secrets: !swaps.is_empty(),
+            needs_tunnel: may_upgrade || head.is_trace(),
+        };
+        let (connection, is_http2) = (&*self.client.connection, head.version == Version::Http2);
+        // An HTTP/1 client sees its server's connection end, and tries again by itself.
+        let body =
+            RequestBody::new(body, framing, is_http2.then(|| connection.workload.memory.empty_lease()));
+        let mut client = ClientSide { connection, method: &head.method, body, reply, has_responded: false };
+        let mut tries = 0;
+        loop {
+            let (mut upstream, was_used) = self.pool.send(permit, &request).await?;
+            permit.log();
+            let from_parent = matches!(&upstream, Upstream::Http1(upstream) if upstream.is_parent);
+            let mut inspector = Inspector::new(&swaps, may_upgrade, from_parent, &mut lease);
+            let transferred = match &mut upstream {
+                Upstream::Http1(server) => {
+                    transfer(&mut client, &mut server.writer, &mut server.reader, &mut inspector).await
+                }
+                Upstream::Http2(stream) => {
+                    transfer(&mut client, &mut &*stream, &mut &*stream, &mut inspector).await
+                }
+            };
+            tries += 1;
+            let failure = match (transferred, upstream) {
+                (Ok(true), Upstream::Http1(server)) if inspector.status == 101 => {
+                    return Ok(Outcome::Upgraded(server));
+                }
+                (Ok(uploaded), upstream) => {
+                    let is_persistent = uploaded
+                        && inspector.is_persistent
+                        && http1::is_persistent(head.version, &head.headers);
+                    if let (true, Upstream::Http1(server)) = (is_persistent, upstream) {
+                        self.pool.put_back(server, head.version);
+                    }
+                    return Ok(Outcome::Responded { is_persistent });
+                }
+                (Err(failure @ Failure::Client(broken)), upstream) => {
+                    pass_on_cancellation(broken, upstream);
+                    return Ok(Outcome::Failed(failure));
+                }
+                (Err(Failure::Server(broken)), _) => broken,
+            };
+            // A server may close an idle connection just as a request leaves.
+            let may_retry = failure == Broken::Unprocessed
+                || (was_used
+                    && matches!(failure, Broken::Closed | Broken::Truncated | Broken::Reset)
+                    && is_idempotent(head));
+            match failure {
+                _ if may_retry && !client.has_responded && tries < MAX_TRIES && client.body.rewind() => {
+                    continue;
+                }
+                _ if inspector.is_parents_own => {
+                    return Err(io::Error::other(format!(
+                        "the upstream proxy answered {}",
+                        inspector.status
+                    )));
+                }
+                Broken::OverBudget if !client.has_responded => return Err(io::ErrorKind::OutOfMemory.into()),
+                Broken::Invalid(_) if !client.has_responded => {
+                    return Err(io::Error::other(failure.to_string()));
+                }
+                // Many servers end such a body so. HTTP/2 has no way to say that it may have been cut short.
+                Broken::Truncated if is_http2 && inspector.framing == Framing::UntilClose => {
+                    client.reply.send(Chunk::Last(Bytes::new())).await.traced("ending a response");
+                    return Ok(Outcome::Responded { is_persistent: false });
+                }
+                Broken::Invalid(_) | Broken::OverBudget => permit.fail(&failure),
+                // An HTTP/1 client is shown the server's own ending. An HTTP/2 client gets an error of ours for it.
+                Broken::Closed | Broken::Truncated | Broken::Reset | Broken::Unprocessed if is_http2 => {
+                    permit.fail(&failure)
+                }
+                _ => {}
+            }
+            return Ok(Outcome::Failed(Failure::Server(failure)));
+        }
+    }
+
+    /// Only into a request that came by TLS, and so will leave by verified TLS.
+    async fn insert_keys(&self, head: &mut RequestHead, target: &Target) -> io::Result<Vec<Swap>> {
+        let workload = &self.client.connection.workload;
+        let policy = workload.policy();
+        if !self.entry.is_inspected() || policy.providers.is_empty() || head.is_trace() {
+            return Ok(Vec::new());
+        }
+        Box::pin(self.client.proxy.keys.insert(&policy, target, head)).await.map_err(|error| {
+            workload.audit.faults.note(Part::Keys, format!("{error:#}"));
+            io::Error::other(format!("{error:#}"))
+        })
+    }
+}
+
+/// Dropping the upstream ends it. This makes that ending an RST, or gives it the client's reason.
+fn pass_on_cancellation(broken: Broken, upstream: Upstream) {
+    match (upstream, broken) {
+        (Upstream::Http2(stream), Broken::StreamReset(reason)) => stream.reset(reason),
+        (Upstream::Http1(server), Broken::Reset | Broken::Invalid(_)) => server.socket.reset_on_close(),
+        _ => {}
+    }
+}
+
+fn is_idempotent(head: &RequestHead) -> bool {
+    matches!(&*head.method, "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE")
+        && head.method_overrides().next().is_none()
+}
+
+fn size_of_readings(request: &Request) -> usize {
+    request.line().map_or(0, |line| line.path.readings().iter().map(String::len).sum())
+}

@@ -1,0 +1,66 @@
+//! Serves a client that speaks HTTP/2, with a task for each stream.
+
+use std::sync::Arc;
+
+use h2::Reason;
+use tokio::{io::AsyncReadExt, task::JoinSet, time::timeout};
+
+use super::{
+    exchange::{Exchange, Outcome},
+    http2::{Accepted, Driver, PREFACE, Stream},
+    message::{Broken, Framing, Transport},
+    transfer::Failure,
+};
+use crate::{net::http::RequestHead, policy::Builtin, proxy::prefix::OPENING_TIMEOUT};
+
+pub async fn serve(exchange: Arc<Exchange>, mut transport: Transport) {
+    let connection = &exchange.client.connection;
+    let Ok(waiting) = connection.workload.memory.lease(16 << 10) else {
+        return exchange.refuse_over_budget();
+    };
+    let mut preface = [0; PREFACE.len()];
+    // A client may finish its TLS handshake ahead of need, and close the connection unused.
+    let Ok(Ok(_)) = timeout(OPENING_TIMEOUT, transport.read_exact(&mut preface)).await else { return };
+    if preface != *PREFACE {
+        return drop(exchange.refuse_unread(Builtin::MALFORMED));
+    }
+    drop(waiting);
+    let Ok(driver) = Driver::server(transport, &connection.workload.memory) else {
+        return exchange.refuse_over_budget();
+    };
+
+    let mut streams = JoinSet::new();
+    let accept = |accepted: Accepted| match accepted {
+        Ok((stream, head, framing)) => {
+            while streams.try_join_next().is_some() {}
+            streams.spawn(serve_stream(exchange.clone(), stream, head, framing));
+        }
+        Err(Broken::OverBudget) => drop(exchange.note_over_budget()),
+        Err(_) => drop(exchange.refuse_unread(Builtin::MALFORMED)),
+    };
+    driver.run(accept).await;
+    // HTTP/2 has no half-close, so no response can reach the client now. Its last requests are still delivered.
+    connection.client_gone.set();
+    while streams.join_next().await.is_some() {}
+}
+
+async fn serve_stream(exchange: Arc<Exchange>, stream: Stream, head: RequestHead, framing: Framing) {
+    let (mut body, mut reply) = (&stream, &stream);
+    // The exchange comes first, so that it can pass a cancellation's reason on to the server.
+    let outcome = tokio::select! {
+        biased;
+        outcome = exchange.handle(head, framing, &mut body, &mut reply) => outcome,
+        _ = stream.cancelled() => return,
+    };
+    match outcome {
+        Outcome::Failed(Failure::Server(Broken::StreamReset(reason))) => stream.reset(reason),
+        Outcome::Failed(Failure::Server(Broken::Unprocessed)) => stream.reset(Reason::REFUSED_STREAM),
+        Outcome::Failed(Failure::Client(Broken::Invalid(_))) => {
+            exchange.refuse_unread(Builtin::MALFORMED);
+            stream.reset(Reason::PROTOCOL_ERROR);
+        }
+        Outcome::Revoked => stream.reset(Reason::CANCEL),
+        // Dropping the stream resets it with INTERNAL_ERROR, unless its response is complete.
+        _ => {}
+    }
+}

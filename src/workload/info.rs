@@ -1,0 +1,37 @@
+//! How a run describes itself to the gateway.
+
+use std::{path::PathBuf, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::net::Name;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RunInfo {
+    pub id: String,
+    pub kind: RunKind,
+    pub sandbox: Arc<str>,
+    /// The program's name without its arguments, or the container's.
+    pub command: String,
+    pub audit: bool,
+    pub started: Timestamp,
+    /// As `/proc/PID/cgroup` names it.
+    pub cgroup: String,
+    /// Where that is mounted.
+    pub cgroup_folder: PathBuf,
+    /// Our process 1 inside, or 0.
+    pub init: u32,
+    /// The search domains of its resolv.conf.
+    pub search: Vec<Name>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RunKind {
+    #[default]
+    Command,
+    Container,
+    /// The clients of the `--proxy` port.
+    Proxy,
+}
