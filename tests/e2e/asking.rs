@@ -112,3 +112,83 @@ fn the_webhook_is_told_in_plain_text_for_slack_and_discord() {
         "{body}"
     );
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn always_covers_one_request_of_one_program() {
+    let lab = lab(&[]);
+    lab.network("ask: [{host: q.example.com, inspect: true}]");
+    let read = || lab.run("curl -sS https://q.example.com/read").spawn();
+    let first = read();
+    answer(&lab, "allow --always");
+    first.wait().ok();
+    read().wait().ok();
+
+    let other_program = "python3 -c \"import urllib.request as r; r.urlopen('https://q.example.com/read')\"";
+    for script in [
+        "curl -fsS -X DELETE https://q.example.com/all",
+        "curl -fsS -X DELETE https://q.example.com/read",
+        other_program,
+    ] {
+        let wider = lab.sh(script).spawn();
+        answer(&lab, "deny");
+        assert_ne!(wider.wait().code(), 0);
+    }
+    assert_eq!(lab.internet.requests().len(), 2);
+    assert!(!lab.openshell("policy validate").exits(0).stderr.contains("never win"));
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_second_program_gets_a_question_of_its_own() {
+    let lab = lab(&[]);
+    lab.network("default: ask");
+    let both = lab.sh("curl -sS https://q.example.com/ & python3 -Bc \"from probe import *; https('q.example.com')\"; wait").spawn();
+    let list = lab::wait_for("two questions", || {
+        lab.openshell("approvals list --json").json().as_array().filter(|list| list.len() == 2).cloned()
+    });
+    let curls = list.iter().find(|question| question["exe"] == "/usr/bin/curl").unwrap();
+    lab.openshell(&format!("approvals allow --run {}", curls["id"])).ok();
+    assert!(text(&question(&lab, 1), "exe").contains("python3"));
+    answer(&lab, "deny");
+    both.wait();
+    assert_eq!(lab.internet.requests().len(), 1);
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_method_override_is_shown() {
+    let lab = lab(&[]);
+    lab.network("ask: [{host: q.example.com, inspect: true}]");
+    let _held = lab.run("curl -sS -d x -H X-HTTP-Method-Override:DELETE https://q.example.com/all").spawn();
+    assert_eq!(question(&lab, 1)["overrides"][0], "DELETE");
+    assert!(lab.openshell("approvals list").ok().contains("POST as DELETE /all"));
+    assert_eq!(lab.decision("ask", "q.example.com", 443)["method"], "DELETE");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_request_whose_client_has_gone_is_withdrawn() {
+    let lab = lab(&[]);
+    lab.network("ask: [{host: q.example.com, ports: [80, 443], inspect: true}]");
+    for url in
+        ["http://q.example.com/pay", "--http1.1 https://q.example.com/pay", "https://q.example.com/pay"]
+    {
+        let before = lab.internet.requests().len();
+        let mut retrying = lab
+            .sh(&format!(
+                "for try in 1 2 3; do curl -s -m 0.3 -d x {url}; done; echo last; curl -sS -d x {url}"
+            ))
+            .spawn();
+        retrying.expect("last\n");
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        let asked =
+            lab::wait_for("a question", || lab.openshell("approvals list --json").json().get(0).cloned());
+        lab.openshell(&format!("approvals allow {}", asked["id"])).ok();
+        retrying.wait().ok();
+        assert_eq!(lab.internet.requests().len(), before + 1, "{url}");
+    }
+    let withdrawn: Vec<_> =
+        lab.decisions("deny").into_iter().filter(|event| event["rule"] == "ask.withdrawn").collect();
+    assert_eq!(crate::total(&withdrawn), 9);
+}

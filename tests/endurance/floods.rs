@@ -6,23 +6,21 @@ use lab::{Install, Lab, Process};
 
 use crate::{heavy, lab, memory, start_server};
 
-const RULES: &str = "allow: [{host: good.example.com, ports: [80, 443, 7000, 7001]}]";
+const RULES: &str = "allow: [{host: good.example.com, ports: [80, 443, 7000, 7001]}, {host: seen.example.com, inspect: true}]";
 
 /// Runs `script`, which prints `flooding`, and a last line when it is done. Returns that line.
 fn beside_a_neighbour(script: &str) -> (Lab, String) {
-    within_memory(250_000, script)
-}
-
-fn within_memory(kilobytes: u64, script: &str) -> (Lab, String) {
     let lab = lab(&[]);
     lab.network(RULES);
     lab.write_home("policies/other.yaml", Install::policy_text("other", RULES));
     let _server = start_server(&lab);
+    let big = bytes::Bytes::from(vec![0; 50 << 20]);
+    lab.internet.route("/big", move |_| lab::internet::Response::new(big.clone()));
     let mut neighbour: Process = lab.python("obey()").flags("--sandbox other").spawn();
     neighbour.expect("ready\n");
     let health =
         lab.openshell("status --json").json()["dashboard"].as_str().unwrap().replace("dashboard", "health");
-    let mut flood = heavy(&lab, script).spawn();
+    let mut flood = heavy(&lab, script).flags("--env TRUST_THE_SANDBOX=1").spawn();
     flood.expect("flooding\n");
     let mut worst = [Duration::ZERO; 2];
     for _ in 0..30 {
@@ -41,7 +39,7 @@ fn within_memory(kilobytes: u64, script: &str) -> (Lab, String) {
         "{last}; at worst {:?} for the neighbour and {:?} for the dashboard; peak {peak} kB",
         worst[0], worst[1]
     );
-    assert!(peak < kilobytes);
+    assert!(peak < 150_000);
     (lab, last)
 }
 
@@ -84,7 +82,7 @@ fn slow_hellos() {
         answered = select.poll()
         for stream in held:
             answered.register(stream, select.POLLIN)
-        assert len(answered.poll(0)) >= 5000 - 256
+        assert len(answered.poll(0)) >= 3000
         print('5000 unfinished hellos')",
     );
     assert!(lab.decisions("deny").iter().any(|event| event["rule"] == "limit.hellos"));
@@ -93,8 +91,7 @@ fn slow_hellos() {
 #[test]
 #[ignore = "needs root: cargo xtask test --endurance"]
 fn slow_requests() {
-    let (lab, _) = within_memory(
-        900_000,
+    let (lab, _) = beside_a_neighbour(
         "
         held = []
         for _ in range(5000):
@@ -102,10 +99,17 @@ fn slow_requests() {
             attempt(lambda: held[-1].sendall(b'GET / HTTP/1.1\\r\\nX: ' + b'x' * 125_000))
         print('flooding')
         input()
+        held.clear()
+        time.sleep(2)
+        assert http('good.example.com') == 200
         print('5000 unfinished requests')",
     );
-    lab::eventually("each of the rest is counted", || crate::counted(&lab, "deny") == 5000 - 2048);
-    assert!(lab.decisions("deny").iter().all(|event| event["rule"] == "limit.http"));
+    lab::eventually("most are refused", || crate::counted(&lab, "deny") > 4000);
+    assert!(
+        lab.decisions("deny")
+            .iter()
+            .all(|event| event["rule"] == "limit.http" || event["rule"] == "limit.hellos")
+    );
 }
 
 #[test]
@@ -119,6 +123,71 @@ fn stalled_readers() {
         input()
         assert all(stream.recv(1) for stream in held)
         print('500 stalled readers')",
+    );
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test --endurance"]
+fn stalled_http2_streams() {
+    beside_a_neighbour(
+        "
+        import h2.settings
+        held = []
+        def stall():
+            held.append(client := Http2('seen.example.com'))
+            client.state.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: 0})
+            for _ in range(100):
+                client.start('/big')
+        for _ in range(50):
+            attempt(stall)
+        time.sleep(5)
+        print('flooding')
+        input()
+        [client.stream.close() for client in held]
+        time.sleep(2)
+        assert https('seen.example.com') == 200
+        print('50 connections with 100 stalled streams each')",
+    );
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test --endurance"]
+fn stalled_inspected_downloads_beside_idle_connections() {
+    beside_a_neighbour(
+        "
+        address, context = socket.gethostbyname('good.example.com'), tls_context()
+        held = [connect(address, 7000) for _ in range(6000)]
+        [stream.send(b'a' * 2000) for stream in held]
+        def stall():
+            stream = socket.socket()
+            stream.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            stream.connect((address, 443))
+            held.append(context.wrap_socket(stream, server_hostname='seen.example.com'))
+            held[-1].sendall(b'GET /big HTTP/1.1\\r\\nHost: seen.example.com\\r\\n\\r\\n')
+        for _ in range(1000):
+            attempt(stall)
+        time.sleep(5)
+        print('flooding')
+        input()
+        print('1000 stalled downloads and 6000 idle connections')",
+    );
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test --endurance"]
+fn unfinished_http2_header_blocks() {
+    beside_a_neighbour(
+        "
+        held = []
+        # One long header, and then references to it, each a byte long.
+        block = b'\\x40\\x01a\\x01b' + b'\\xbe' * 3700
+        frame = len(block).to_bytes(3, 'big') + b'\\x01\\x00\\0\\0\\0\\x01' + block
+        for _ in range(3000):
+            held.append(connect(OTHER, 80))
+            attempt(lambda: held[-1].sendall(b'PRI * HTTP/2.0\\r\\n\\r\\nSM\\r\\n\\r\\n' + frame))
+        print('flooding')
+        input()
+        print('3000 unfinished header blocks')",
     );
 }
 

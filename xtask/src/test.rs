@@ -25,6 +25,7 @@ const NEEDS: &[Need] = &[
     ("memcached", "memcached"),
     ("musl-tools", "musl-gcc"),
     ("nginx-light", "nginx"),
+    ("nghttp2-client", "h2load"),
     ("nodejs", "node"),
     ("ntfs-3g", "lowntfs-3g"),
     ("openssh-client", "ssh"),

@@ -1,19 +1,13 @@
 //! The responses that the gateway gives itself: refusals, and failures to reach a server.
 
-use std::{future::poll_fn, time::Duration};
-
 use super::{
     http1,
-    message::{Broken, Chunk, Framing, ResponseSink, Source},
+    message::{Broken, Chunk, Framing, ResponseSink},
 };
 use crate::{
     authorize::Refusal,
     net::http::{Headers, RequestHead, ResponseHead, Version},
-    os::Traced,
 };
-
-/// How long the body of an HTTP/2 request that we answer ourselves is read and dropped.
-const HEAR_OUT: Duration = Duration::from_secs(1);
 
 pub struct Answer {
     status: http::StatusCode,
@@ -62,16 +56,8 @@ impl Answer {
         self,
         head: &RequestHead,
         framing: Framing,
-        body: &mut impl Source,
         reply: &mut impl ResponseSink,
     ) -> Result<bool, Broken> {
-        // A stream whose body is left unread is reset, and some clients report that in place of our answer.
-        if head.version == Version::Http2 && framing != Framing::Empty && head.headers.get("expect").is_none()
-        {
-            let hear_out =
-                async { while let Ok(Chunk::Data(_)) = poll_fn(|cx| body.poll_chunk(cx)).await {} };
-            tokio::time::timeout(HEAR_OUT, hear_out).await.traced("hearing out a refused request");
-        }
         let is_persistent = framing == Framing::Empty
             && head.version == Version::Http11
             && http1::is_persistent(head.version, &head.headers);

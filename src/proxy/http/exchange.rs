@@ -89,7 +89,7 @@ impl Exchange {
                 }
             }
         };
-        match Box::pin(answer.give(&head, framing, body, reply)).await {
+        match Box::pin(answer.give(&head, framing, reply)).await {
             Ok(is_persistent) => Outcome::Responded { is_persistent },
             Err(broken) => Outcome::Failed(Failure::Client(broken)),
         }

@@ -1,6 +1,6 @@
 //! Serves a client that speaks HTTP/2, with a task for each stream.
 
-use std::sync::Arc;
+use std::{future::poll_fn, sync::Arc, time::Duration};
 
 use h2::Reason;
 use tokio::{io::AsyncReadExt, task::JoinSet, time::timeout};
@@ -8,10 +8,13 @@ use tokio::{io::AsyncReadExt, task::JoinSet, time::timeout};
 use super::{
     exchange::{Exchange, Outcome},
     http2::{Accepted, Driver, PREFACE, Stream},
-    message::{Broken, Framing, Transport},
+    message::{Broken, Chunk, Framing, Source, Transport},
     transfer::Failure,
 };
-use crate::{net::http::RequestHead, policy::Builtin, proxy::prefix::OPENING_TIMEOUT};
+use crate::{net::http::RequestHead, os::Traced, policy::Builtin, proxy::prefix::OPENING_TIMEOUT};
+
+/// After an early response, how long the rest of its request is read and dropped.
+const HEAR_OUT: Duration = Duration::from_secs(1);
 
 pub async fn serve(exchange: Arc<Exchange>, mut transport: Transport) {
     let connection = &exchange.client.connection;
@@ -58,6 +61,12 @@ async fn serve_stream(exchange: Arc<Exchange>, stream: Stream, head: RequestHead
         Outcome::Failed(Failure::Client(Broken::Invalid(_))) => {
             exchange.refuse_unread(Builtin::MALFORMED);
             stream.reset(Reason::PROTOCOL_ERROR);
+        }
+        // A stream whose body is left unread is reset, and some clients report that in place of the response.
+        Outcome::Responded { .. } if framing != Framing::Empty => {
+            let hear_out =
+                async { while let Ok(Chunk::Data(_)) = poll_fn(|cx| body.poll_chunk(cx)).await {} };
+            timeout(HEAR_OUT, hear_out).await.traced("reading the rest of an answered request");
         }
         Outcome::Revoked => stream.reset(Reason::CANCEL),
         // Dropping the stream resets it with INTERNAL_ERROR, unless its response is complete.

@@ -56,7 +56,12 @@ impl Install {
 
     /// Python in a run, with all of fixtures/probe.py and the lab's addresses in scope.
     pub fn python(&self, code: &str) -> Cmd {
-        self.run("python3 -uBc").arg(format!("from probe import *\n{}", dedent(code)))
+        self.run("python3 -uBc").arg(Self::python_source(code))
+    }
+
+    /// The argument for `python3 -uBc` in the work folder, inside a run or outside.
+    pub fn python_source(code: &str) -> String {
+        format!("from probe import *\n{}", dedent(code))
     }
 
     /// A run that is under way and answers each line, a Python expression, with its value or its error.

@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use crate::shell::{as_root, read, run};
 
 /// What the guest needs, since it can load no module later. Those that these depend on are added.
-const MODULES: [&str; 6] = ["virtio_pci", "9pnet_virtio", "9p", "overlay", "veth", "sch_ingress"];
+const MODULES: [&str; 8] =
+    ["virtio_pci", "9pnet_virtio", "9p", "overlay", "veth", "tcp_diag", "sch_tbf", "sch_ingress"];
 
 pub struct Kernel {
     pub image: PathBuf,

@@ -124,8 +124,16 @@ impl Sink for &Stream {
 }
 
 impl ResponseSink for &Stream {
-    fn start_response(&mut self, head: ResponseHead, framing: Framing) -> Result<(), Broken> {
+    fn start_response(&mut self, mut head: ResponseHead, framing: Framing) -> Result<(), Broken> {
         let is_last = framing == Framing::Empty && !head.is_interim();
+        // curl 7.88 hangs if `content-length: 0` comes while it is uploading. END_STREAM says the same.
+        if is_last
+            && head.status >= 300
+            && head.headers.content_length() == Ok(Some(0))
+            && self.state.lock().stream(self.id).has_body
+        {
+            head.headers.remove("content-length");
+        }
         let (pseudo, fields) = convert::response_parts(head)?;
         self.state.lock().send_head(self.id, frame::Headers::new(self.id.into(), pseudo, fields), is_last)
     }

@@ -37,6 +37,20 @@ impl Authority {
         self.issuer.pem()
     }
 
+    /// A certificate and its key in one PEM file, for a real server.
+    pub fn server_pem(&self, name: &str) -> String {
+        let (certificate, key) = self.issue(vec![name.into()]).unwrap();
+        certificate.pem() + &key.serialize_pem()
+    }
+
+    fn issue(&self, names: Vec<String>) -> Option<(rcgen::Certificate, KeyPair)> {
+        let mut params = CertificateParams::new(names).ok()?;
+        params.use_authority_key_identifier_extension = true;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let key = KeyPair::generate().ok()?;
+        Some((params.signed_by(&key, &self.issuer).ok()?, key))
+    }
+
     /// The SNI of every ClientHello so far; empty where there was none.
     pub fn hellos(&self) -> Vec<String> {
         self.hellos.lock().clone()
@@ -63,11 +77,7 @@ impl ResolvesServerCert for Authority {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
         self.hellos.lock().push(hello.server_name().unwrap_or_default().into());
         let names = hello.server_name().map_or(vec![WEB.into(), WEB_V6.into()], |name| vec![name.into()]);
-        let mut params = CertificateParams::new(names).ok()?;
-        params.use_authority_key_identifier_extension = true;
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate().ok()?;
-        let certificate = params.signed_by(&key, &self.issuer).ok()?;
+        let (certificate, key) = self.issue(names)?;
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let signer = rustls::crypto::ring::sign::any_supported_type(&key).ok()?;
         Some(Arc::new(CertifiedKey::new(vec![certificate.der().clone()], signer)))

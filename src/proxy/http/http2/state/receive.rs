@@ -118,7 +118,8 @@ impl State {
             return Some(Arrival::Refused(Broken::OverBudget));
         };
         let mut stream = StreamState::new(lease, self.peer_initial_window);
-        (stream.has_head, stream.received_end) = (true, framing == Framing::Empty);
+        (stream.has_head, stream.has_body) = (true, framing != Framing::Empty);
+        stream.received_end = !stream.has_body;
         self.streams.insert(id, stream);
         Some(Arrival::Request(id, head, framing))
     }

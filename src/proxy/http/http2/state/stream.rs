@@ -21,6 +21,8 @@ pub struct StreamState {
     pub responses: VecDeque<(ResponseHead, Framing)>,
     /// The request, or the final response, has come. What follows is its body.
     pub(super) has_head: bool,
+    /// It is a request with a body.
+    pub has_body: bool,
     data: VecDeque<BytesMut>,
     pub(super) trailers: Option<Headers>,
     pub(super) received_end: bool,
@@ -52,6 +54,7 @@ impl StreamState {
         Self {
             responses: VecDeque::new(),
             has_head: false,
+            has_body: false,
             data: VecDeque::new(),
             trailers: None,
             received_end: false,
