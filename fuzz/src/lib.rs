@@ -2,11 +2,13 @@
 
 use std::sync::{Arc, LazyLock};
 
-use hyper::{HeaderMap, Request, header::HeaderName};
+use hyper::{HeaderMap, header::HeaderName};
 use openshell::{
     config::Home,
+    net::http::RequestHead,
     os::text::is_unsafe,
     policy::{Folder, MAIN, Policy},
+    proxy::http::http1::parse_request,
 };
 
 /// For the readers that take a file. It lasts as long as the process.
@@ -39,11 +41,9 @@ pub fn headers(lines: &[u8]) -> HeaderMap {
 }
 
 /// From a line with its target, and lines of headers.
-pub fn request(lines: &[u8]) -> Option<Request<()>> {
+pub fn request(lines: &[u8]) -> Option<RequestHead> {
     let (target, rest) = cut(lines, b'\n');
-    let mut request = Request::get(target).body(()).ok()?;
-    *request.headers_mut() = headers(rest);
-    Some(request)
+    parse_request([b"GET ", target, b" HTTP/1.1\r\n", rest, b"\r\n\r\n"].concat().into()).ok()
 }
 
 /// What comes before and after the first `mark`.

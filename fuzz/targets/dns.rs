@@ -3,9 +3,9 @@
 //! The input is a byte of switches, and a query.
 #![no_main]
 
-// The resolver is compiled here, so that it finds the `Upstream` below in place of the one with sockets.
-#[path = "../../src/dns/answer.rs"]
-mod answer;
+// The responder is compiled here, so that it finds the `Resolver` below in place of the one with sockets.
+#[path = "../../src/dns/responder.rs"]
+mod responder;
 
 use std::{
     cell::RefCell,
@@ -21,7 +21,7 @@ use hickory_proto::{
 };
 use openshell::{
     config::Settings,
-    dns::Book,
+    dns::NameTable,
     net::{self, Name},
     os,
     policy::{self, Outcome, Policy},
@@ -34,7 +34,7 @@ static POLICY: LazyLock<Arc<Policy>> = LazyLock::new(|| {
     )
 });
 
-struct Upstream {
+struct Resolver {
     proxied: bool,
     asked: RefCell<Vec<(Name, RecordType)>>,
 }
@@ -45,7 +45,7 @@ struct Answer {
     expires: Instant,
 }
 
-impl Upstream {
+impl Resolver {
     /// A name's first letter chooses its answer.
     async fn lookup(&self, name: &Name, kind: RecordType) -> Answer {
         self.asked.borrow_mut().push((name.clone(), kind));
@@ -77,18 +77,19 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((switches, query)) = input.split_first() else { return };
     let [datagram, audit, proxied] = [1, 2, 4].map(|bit| switches & bit != 0);
     let block = Settings::default().stand_ins;
-    let (book, upstream) =
-        (Mutex::new(Book::open(block, None)), Upstream { proxied, asked: RefCell::default() });
+    let (names, upstream) =
+        (Mutex::new(NameTable::open(block, None)), Resolver { proxied, asked: RefCell::default() });
     let search = ["corp.lan".parse().unwrap()];
-    let resolver = answer::Resolver {
+    let resolver = responder::Responder {
         network: &POLICY.network,
         audit,
-        book: &book,
-        upstream: &upstream,
+        names: &names,
+        resolver: &upstream,
         search: &search,
     };
     let mut refusal = None;
-    let reply = resolver.answer(query, datagram, |refused| refusal = Some(refused)).now_or_never().unwrap();
+    let reply =
+        resolver.answer(query, datagram, |refused| async { refusal = Some(refused) }).now_or_never().unwrap();
     let asked = upstream.asked.take();
     let Some(reply) = reply else { return assert!(asked.is_empty()) };
 
@@ -114,7 +115,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         if address.is_loopback() {
             assert_eq!(labels.last().unwrap(), b"localhost");
         } else {
-            assert!(book.lock().names(address).first().is_some_and(is_question));
+            assert!(names.lock().names(address).first().is_some_and(is_question));
             let is_stand_in = matches!(address, std::net::IpAddr::V4(v4) if block.contains(&v4));
             assert!(if is_stand_in { record.ttl == 0 } else { !asked.is_empty() });
         }

@@ -4,7 +4,6 @@
 #![no_main]
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hyper::{HeaderMap, header::HeaderValue};
 use openshell::credentials::{Place, Secret, Swap};
 use percent_encoding::percent_decode;
 
@@ -25,8 +24,7 @@ fn shows_key(bytes: &[u8]) -> bool {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((choice, lines)) = input.split_first() else { return };
     let Some(given) = openshell_fuzz::request(lines) else { return };
-    let target = given.uri().to_string();
-    if shows_key(target.as_bytes()) || given.headers().values().any(|value| shows_key(value.as_bytes())) {
+    if shows_key(given.path.as_bytes()) || given.headers.0.iter().any(|(_, value)| shows_key(value)) {
         return;
     }
     let key = KEYS[usize::from(*choice) % KEYS.len()];
@@ -38,36 +36,28 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         Place::Path("/bot".into()),
     ];
     let (mut swap, mut sent) = (Swap::new(PLACEHOLDER.into(), Secret::new(key).unwrap()), given.clone());
-    if swap.apply(&mut sent, &places).is_err() {
-        return;
-    }
-    let changed = sent.uri() != given.uri() || sent.headers() != given.headers();
-    assert_eq!(changed, Swap::is_wanted(&given, &places, PLACEHOLDER));
+    swap.apply(&mut sent, &places);
+    assert_eq!(sent != given, Swap::is_wanted(&given, &places, PLACEHOLDER));
 
-    assert_eq!(sent.uri().authority(), given.uri().authority());
+    assert_eq!(sent.authority, given.authority);
     let is_key =
         |text: Option<&str>| text.is_some_and(|text| percent_decode(text.as_bytes()).eq(key.bytes()));
-    let [segments, pairs] = [
-        [&given, &sent].map(|request| request.uri().path().split('/').collect::<Vec<_>>()),
-        [&given, &sent].map(|request| request.uri().query().unwrap_or_default().split('&').collect()),
-    ];
+    let targets = [&given.path, &sent.path].map(|target| target.split_once('?').unwrap_or((target, "")));
+    let segments = targets.map(|(path, _)| path.split('/').collect::<Vec<_>>());
+    let pairs = targets.map(|(_, query)| query.split('&').collect::<Vec<_>>());
     assert!(segments[0].len() == segments[1].len() && pairs[0].len() == pairs[1].len());
     for (index, (old, new)) in segments[0].iter().zip(&segments[1]).enumerate() {
         assert!(old == new || (index == 1 && is_key(new.strip_prefix("bot"))));
     }
     assert!(pairs[0].iter().zip(&pairs[1]).all(|(old, new)| old == new || is_key(new.strip_prefix("key="))));
-    for ((name, old), (_, new)) in given.headers().iter().zip(sent.headers()) {
-        assert!(old == new || (new.is_sensitive() && (name == "x-api-key" || name == "authorization")));
+    for ((name, old), (_, new)) in given.headers.0.iter().zip(&sent.headers.0) {
+        assert!(old == new || matches!(&name.to_ascii_lowercase()[..], b"x-api-key" | b"authorization"));
     }
 
-    let mut echo: HeaderMap = sent.headers().clone();
-    let target = sent.uri().to_string();
-    for spelling in [target.replace(':', "%3A"), target] {
-        echo.append("location", HeaderValue::from_bytes(spelling.as_bytes()).unwrap());
+    let mut echo = sent.headers.clone();
+    for spelling in [sent.path.replace(':', "%3A"), sent.path] {
+        echo.append("location", spelling);
     }
-    let filled = |headers: &HeaderMap| headers.values().filter(|value| !value.is_empty()).count();
-    let before = filled(&echo);
     swap.undo(&mut echo);
-    assert_eq!(filled(&echo), before);
-    assert!(!echo.values().any(|value| shows_key(value.as_bytes())), "{echo:?}");
+    assert!(!echo.0.iter().any(|(_, value)| shows_key(value)), "{echo:?}");
 });

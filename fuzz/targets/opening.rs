@@ -1,13 +1,23 @@
-//! What a client's first bytes are taken for does not depend on how they arrive.
+//! What a client's first bytes are taken for does not depend on how they arrive, and no name that rustls finds in
+//! a ClientHello is missed.
 #![no_main]
 
-use openshell::proxy::sniff::{Opening, Sniffer};
+use openshell::proxy::detect::{Detector, Opening, Progress};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((step, bytes)) = input.split_first() else { return };
-    let mut sniffer = Sniffer::default();
-    let in_pieces = bytes.chunks(usize::from(*step) + 1).find_map(|piece| sniffer.feed(piece));
-    let whole = Sniffer::default().feed(bytes);
-    // Rubbish after a hello may be seen sooner or later.
-    assert!(in_pieces == whole || [&in_pieces, &whole].contains(&&Some(Opening::Malformed)));
+    let Some((step, mut bytes)) = input.split_first() else { return };
+    let mut detector = Detector::default();
+    bytes.chunks(usize::from(*step) + 1).for_each(|piece| _ = detector.feed(piece));
+    assert_eq!(detector.progress(), Detector::default().feed(bytes));
+
+    let mut acceptor = rustls::server::Acceptor::default();
+    while acceptor.read_tls(&mut bytes).is_ok_and(|length| length > 0) {}
+    if let Ok(Some(hello)) = acceptor.accept()
+        && let Some(name) = hello.client_hello().server_name()
+    {
+        let expected = name.parse().map_or(Opening::Malformed, |name| Opening::Tls(Some(name)));
+        assert!(
+            [Progress::Known(expected), Progress::Known(Opening::Malformed)].contains(detector.progress())
+        );
+    }
 });

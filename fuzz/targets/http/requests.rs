@@ -7,14 +7,15 @@ use std::sync::{Arc, LazyLock};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use openshell::{
     audit::Audit,
-    capture::Identifier,
+    capture::{Identifier, ProcessId},
     config::Settings,
+    dns::NameTable,
     net::Target,
     proxy::{
-        RunInfo, Services, Session,
-        connection::Connection,
-        http::{Door, Exchange},
+        self, Proxy,
+        http::{Entry, serve_transport},
     },
+    workload::{Connection, MemoryPool, Resources, RunInfo, Slots, WorkerPool, Workload},
 };
 use openshell_fuzz::{HOME, assert_plain, policy};
 
@@ -23,18 +24,18 @@ use crate::client::Client;
 pub const TOKEN: &str = "token";
 const DENIED: &str = "OpenShell denied ";
 
-pub static SERVICES: LazyLock<Arc<Services>> = LazyLock::new(|| {
+static GATEWAY: LazyLock<(Arc<Proxy>, Arc<Workload>)> = LazyLock::new(|| {
     let settings = Settings { upstream_proxy: Some("none".into()), ..Settings::default() };
     let audit = Audit::start(&HOME.logs(), settings.log).unwrap();
-    Arc::new(Services::new(HOME.clone(), settings, audit, 1024).unwrap())
-});
-
-static SESSION: LazyLock<Arc<Session>> = LazyLock::new(|| {
-    let session = Arc::new(Session::new(RunInfo::default(), SERVICES.clone(), Identifier::default(), None));
-    session
-        .set_policy(policy("network: {deny: [{host: a.example, methods: DELETE, paths: /a/**}]}"))
-        .unwrap();
-    session
+    let proxy = Proxy::new(&HOME, &settings, &audit, Vec::new()).unwrap();
+    let (slots, workers) = (Slots::new(10, 1024, audit.faults.clone()), WorkerPool::start().unwrap());
+    let resources = Resources { audit, workers, slots, memory: MemoryPool::default() };
+    let names = NameTable::open(settings.stand_ins, None);
+    let workload = Workload::new(RunInfo::default(), &resources, Identifier::default(), names, None);
+    workload
+        .policy
+        .send_replace(policy("network: {deny: [{host: a.example, methods: DELETE, paths: /a/**}]}"));
+    (proxy, workload)
 });
 
 #[derive(Debug, PartialEq)]
@@ -48,20 +49,20 @@ enum Verdict {
     },
 }
 
-pub fn http1(door: impl Fn() -> Door, bytes: &[u8], step: usize) {
-    let verdict = first_verdict(&serve(door(), bytes, usize::MAX, false));
-    assert_eq!(verdict, first_verdict(&serve(door(), bytes, step, false)));
+pub fn http1(entry: impl Fn() -> Entry, bytes: &[u8], step: usize) {
+    let verdict = first_verdict(&serve(entry(), bytes, usize::MAX, false));
+    assert_eq!(verdict, first_verdict(&serve(entry(), bytes, step, false)));
     let Verdict::Refused { rule, body } = verdict else { return };
     assert_plain(&body);
 
-    let mut headers = [httparse::EMPTY_HEADER; 100];
+    let mut headers = [httparse::EMPTY_HEADER; 1000];
     let mut request = httparse::Request::new(&mut headers);
     assert!(request.parse(bytes).unwrap().is_complete());
     let values = |name: &str| -> Vec<_> {
         let named = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
         named.map(|header| String::from_utf8_lossy(header.value)).collect()
     };
-    if let Door::Explicit(Some(_)) = door() {
+    if let Entry::Explicit(Some(_)) = entry() {
         let credentials = &values("proxy-authorization")[0];
         let word = credentials.split_once(' ').unwrap().1;
         assert!(word == TOKEN || BASE64_STANDARD.decode(word).unwrap().ends_with(TOKEN.as_bytes()));
@@ -77,28 +78,32 @@ pub fn http1(door: impl Fn() -> Door, bytes: &[u8], step: usize) {
     if let Some(host) = hosts.first().filter(|_| request.method != Some("CONNECT")) {
         assert_eq!(host.parse::<Target>().unwrap().host, judged.host);
     }
-    if let Door::Stream(tunnel) | Door::Inspected(tunnel) = door() {
+    if let Entry::Plain(tunnel) | Entry::Inspected(tunnel) = entry() {
         assert!(tunnel.dialled.is_some() || tunnel.target == judged);
     }
 }
 
 /// The frames follow a client's preface and empty settings.
-pub fn http2(door: Door, frames: &[u8], step: usize) {
-    serve(door, &[b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0", frames].concat(), step, true);
+pub fn http2(entry: Entry, frames: &[u8], step: usize) {
+    serve(entry, &[b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0", frames].concat(), step, true);
 }
 
-fn serve(door: Door, bytes: &[u8], step: usize, h2: bool) -> Vec<u8> {
+fn serve(entry: Entry, bytes: &[u8], step: usize, h2: bool) -> Vec<u8> {
     let client = Client::new(bytes, step);
     let heard = client.heard.clone();
-    let exchange = Exchange::new(Connection::open(&SESSION, Arc::default()).unwrap(), door, None).unwrap();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let _ = runtime.block_on(exchange.serve(client, h2));
-    drop(runtime);
-    assert_eq!(SESSION.connection_count(), 0, "a connection outlived its client");
+    let (proxy, workload) = &*GATEWAY;
+    let connection = Connection::open(workload, ProcessId::default()).unwrap();
+    crate::block_on(serve_transport(
+        &proxy::Client { proxy: proxy.clone(), connection },
+        entry,
+        Box::new(client),
+        h2,
+    ));
+    assert_eq!(workload.connection_count(), 0, "a connection outlived its client");
     std::mem::take(&mut heard.lock())
 }
 
-/// Only the first: whether hyper goes on after a body that was left unread depends on when that came.
+/// Only the first: the connection ends after a request whose body is left unread.
 fn first_verdict(heard: &[u8]) -> Verdict {
     if heard.is_empty() {
         return Verdict::Unread;

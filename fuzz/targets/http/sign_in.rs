@@ -7,19 +7,14 @@ use std::{fs, sync::LazyLock};
 
 use openshell::{
     config::Settings,
-    proxy::Services,
     web::{ADMIN_TOKEN, Access, Gate, VIEW_TOKEN},
 };
 use openshell_fuzz::{HOME, cut, headers};
 
-use crate::requests::SERVICES;
-
 static GATE: LazyLock<Gate> = LazyLock::new(|| {
     fs::write(HOME.state(ADMIN_TOKEN), "admin").and(fs::write(HOME.state(VIEW_TOKEN), "view")).unwrap();
-    let settings =
-        Settings { openclaw_config: Some(HOME.state("openclaw.json")), ..SERVICES.settings.clone() };
-    let services = Services::new(HOME.clone(), settings, SERVICES.audit.clone(), 1024).unwrap();
-    Gate::new(&services, "127.0.0.1:18700".parse().unwrap()).unwrap()
+    let settings = Settings { openclaw_config: Some(HOME.state("openclaw.json")), ..Settings::default() };
+    Gate::new(&HOME, &settings, "127.0.0.1:18700".parse().unwrap()).unwrap()
 });
 
 pub fn check(input: &[u8]) {

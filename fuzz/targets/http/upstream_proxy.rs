@@ -1,6 +1,6 @@
 //! An upstream proxy's answer is read the same however it arrives, and no byte of the server's is taken with it.
 
-use openshell::proxy::via::answer_in;
+use openshell::proxy::upstream::parent::answer_in;
 
 pub fn check(bytes: &[u8], step: usize) {
     let whole = read(bytes, bytes.len());

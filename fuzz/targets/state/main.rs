@@ -13,8 +13,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         [b'j', bytes @ ..] => journal::check(bytes),
         [b'm', bytes @ ..] => control::check(&[&(bytes.len() as u32).to_le_bytes(), bytes].concat()),
         [b'r', bytes @ ..] => control::check(bytes),
-        [b'p', bytes @ ..] => credentials::check(bytes),
-        [b's', bytes @ ..] => credentials::check_secret(bytes),
+        [b'p', bytes @ ..] => providers::check(bytes),
+        [b's', bytes @ ..] => providers::check_secret(bytes),
         _ => {}
     }
 });

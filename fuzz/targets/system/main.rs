@@ -6,7 +6,10 @@ mod container;
 mod mounts;
 mod process;
 
-use openshell::{dns::search_domains, net::Name};
+use openshell::{
+    dns::{Hosts, ResolvConf},
+    net::Name,
+};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     match input {
@@ -15,12 +18,19 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         [b'g', bytes @ ..] => process::check_cgroup(bytes),
         [b'm', bytes @ ..] => mounts::check(bytes),
         [b'o', bytes @ ..] => container::check(bytes),
-        [b'r', bytes @ ..] => {
-            // They reach the gateway as text.
-            search_domains(bytes)
-                .into_iter()
-                .for_each(|name| assert_eq!(name.as_str().parse::<Name>(), Ok(name)))
+        [b'r', bytes @ ..] => check_resolv_conf(bytes),
+        [b'h', bytes @ ..] => {
+            let hosts = Hosts::parse(&[bytes, b"\n192.0.2.1 last.test"].concat());
+            assert!(hosts.get(&"last.test".parse().unwrap()).unwrap().contains(&[192, 0, 2, 1].into()));
         }
         _ => {}
     }
 });
+
+fn check_resolv_conf(bytes: &[u8]) {
+    let conf = ResolvConf::parse(bytes);
+    assert!((1..=3).contains(&conf.servers.len()) && conf.attempts > 0 && !conf.timeout.is_zero());
+    conf.skipped.iter().for_each(|problem| openshell_fuzz::assert_plain(problem));
+    // A container's search domains reach the gateway as text.
+    conf.search.into_iter().flatten().for_each(|name| assert_eq!(name.as_str().parse::<Name>(), Ok(name)));
+}

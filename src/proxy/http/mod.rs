@@ -20,7 +20,7 @@ pub mod http1;
 pub mod http2;
 
 mod classify;
-mod message;
+pub mod message;
 
 use std::{sync::Arc, time::Duration};
 

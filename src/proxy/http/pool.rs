@@ -43,6 +43,7 @@ pub struct Pool {
     is_secure: bool,
     early: Mutex<Option<EarlyUpstream>>,
     /// The latest is last.
+    #[expect(clippy::vec_box, reason = "each is boxed while in use, to keep the tasks small")]
     idle: Mutex<Vec<Box<Http1Upstream>>>,
     multiplexed: Mutex<Vec<(Peer, http2::Handle)>>,
     /// Held through a dial that may bring an HTTP/2 connection, which the requests that wait can then share. It

@@ -60,9 +60,11 @@ fn requests_and_responses_are_the_same() {
     let _nginx = start(&lab);
     let mut rng = fastrand::Rng::with_seed(3);
     lab.write("big", std::iter::repeat_with(|| rng.u8(..)).take(20 << 20).collect::<Vec<_>>());
-    for server in SERVERS {
+    // An inspected client may choose HTTP/2 even where its server has none, so curl is told not to.
+    let only_http1 = format!("--http1.1 {}", SERVERS[2]);
+    for server in [SERVERS[0], SERVERS[1], &only_http1, SERVERS[3]] {
         // Over HTTP/2, curl 7.88 loses nginx's early responses even outside.
-        let early = if server.contains("https") { SERVERS[2] } else { SERVERS[0] };
+        let early = if server.contains("https") { &only_http1 } else { SERVERS[0] };
         let script = format!(
             r#"show() {{ curl -sSgi "$@" | grep -iv '^date:'; }}
             show {server}'/say?q={{"a":[1]}}|^`<>' -b 'a=1; b=2' -H 'X-Odd: café "x"'
@@ -87,6 +89,19 @@ fn requests_and_responses_are_the_same() {
         );
         assert_eq!(seen.matches(" 20971520\n").count(), 3, "{seen}");
     }
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn an_http2_client_reaches_a_server_that_has_only_http1() {
+    let lab = lab(&[]);
+    let _nginx = start(&lab);
+    lab.write("big", (0..5 << 20).map(|n: u32| (n % 251) as u8).collect::<Vec<_>>());
+    let script = format!(
+        "curl -sS -b 'a=1; b=2' {0}/say {0}/big | cksum; rm -f put; cat big | curl -sS -T - {0}/put; cksum < put",
+        SERVERS[2]
+    );
+    assert!(same(&lab, FOR_HTTP, |way| way.sh(&lab, &script).ok()).ends_with(" 5242880"));
 }
 
 #[test]

@@ -272,10 +272,13 @@ mod tests {
         let mut read_one = async || -> Result<(), Broken> {
             seen += &poll_fn(|cx| reader.poll_request(cx)).await?.0.path;
             loop {
-                match poll_fn(|cx| reader.poll_chunk(cx)).await? {
-                    Chunk::Data(data) => seen += str::from_utf8(&data).unwrap(),
-                    Chunk::Last(data) => return Ok(seen += str::from_utf8(&data).unwrap()),
-                    Chunk::Trailers(trailers) => return Ok(seen += &format!("+{}", trailers.0.len())),
+                let chunk = poll_fn(|cx| reader.poll_chunk(cx)).await?;
+                seen += str::from_utf8(chunk.data()).unwrap();
+                if let Chunk::Trailers(trailers) = &chunk {
+                    seen += &format!("+{}", trailers.0.len());
+                }
+                if chunk.is_last() {
+                    return Ok(());
                 }
             }
         };
