@@ -13,11 +13,11 @@ pub mod cli;
 
 pub mod tools;
 
+pub mod container;
 pub mod gateway;
 pub mod sandbox;
 
-pub mod control;
-pub mod web;
+pub mod api;
 
 pub mod runtime;
 
@@ -25,6 +25,7 @@ pub mod proxy;
 
 pub mod authorize;
 
+pub mod policy_store;
 pub mod workload;
 
 pub mod capture;
@@ -34,7 +35,10 @@ pub mod dns;
 pub mod audit;
 
 pub mod config;
+
 pub mod policy;
+
+pub mod jailer;
 
 pub mod net;
 pub mod yaml;

@@ -1,10 +1,10 @@
 //! The kernel side of OpenShell: cgroup programs that send TCP and DNS to the gateway and drop the rest.
 //!
-//! They decide nothing. `cargo xtask build-ebpf` compiles them into `src/capture/programs.o`.
+//! They decide nothing. `cargo xtask build-ebpf` compiles them into `src/jailer/ebpf/programs.o`.
 #![no_std]
 #![no_main]
 
-#[path = "../../src/capture/abi.rs"]
+#[path = "../../src/jailer/ebpf/abi.rs"]
 mod abi;
 mod filter;
 mod inbound;

@@ -4,7 +4,7 @@
 #![no_main]
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use openshell::credentials::{Place, Secret, Swap};
+use openshell::credentials::{KeyLocation, Secret, Swap};
 use percent_encoding::percent_decode;
 
 const PLACEHOLDER: &str = "PH-1";
@@ -29,11 +29,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     let key = KEYS[usize::from(*choice) % KEYS.len()];
     let places = [
-        Place::Header("x-api-key".into()),
-        Place::Header("authorization".into()),
-        Place::Basic,
-        Place::Query("key".into()),
-        Place::Path("/bot".into()),
+        KeyLocation::Header("x-api-key".into()),
+        KeyLocation::Header("authorization".into()),
+        KeyLocation::Basic,
+        KeyLocation::Query("key".into()),
+        KeyLocation::Path("/bot".into()),
     ];
     let (mut swap, mut sent) = (Swap::new(PLACEHOLDER.into(), Secret::new(key).unwrap()), given.clone());
     swap.apply(&mut sent, &places);

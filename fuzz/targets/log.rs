@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     reader.folded(|event| events.push(event)).unwrap();
     for event in events {
         assert!(!event.to_string().contains(is_unsafe));
-        event.probe();
+        event.attempt().map(|attempt| attempt.probe());
     }
     let (all, mut forwards) = (Filter::default(), Vec::new());
     all.replay(&reader, usize::MAX, |event| {

@@ -1,4 +1,4 @@
-//! The one event type, and its line of text.
+//! An event: an envelope, and a payload of one kind. `line` has its format on disk.
 
 use std::{
     fmt,
@@ -9,72 +9,92 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::line::Line;
 use crate::{
     net::{Host, Protocol, Target},
     os::text::printable,
-    policy::{Outcome, Probe},
+    policy::{Basis, Outcome, Probe},
 };
 
-/// In the file, what varies between repeats comes before `kind`; `Reader::folded` is quick because of it.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(from = "Line", into = "Line")]
 pub struct Event {
-    /// Counts up, across restarts.
+    /// Counts up, across restarts. The log gives it.
     pub id: u64,
     pub time: Timestamp,
+    /// How many occurrences it stands for.
     pub count: u64,
+    /// Both are empty for what concerns the gateway as a whole.
     pub run: String,
-    pub pid: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub address: Option<IpAddr>,
-    pub kind: Kind,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub decision: Option<Outcome>,
     pub sandbox: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub host: String,
-    pub port: u16,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub protocol: Option<Protocol>,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub method: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub path: String,
-    pub trigger: String,
-    pub exe: String,
-    pub rule: String,
-    pub source: String,
-    /// What would allow it.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub hint: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub message: String,
-    /// Why a reload or a dial failed.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub error: String,
-    /// Kept in memory only, since a command line may hold secrets.
-    #[serde(skip)]
-    pub command: Option<Arc<str>>,
-    #[serde(skip)]
-    pub traffic: Option<Arc<Traffic>>,
+    pub payload: Payload,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    #[default]
-    Decision,
-    /// Decisions that were counted and not listed.
-    Overflow,
+#[derive(Debug, Clone)]
+pub enum Payload {
+    Decision(Attempt, Ruling),
+    /// Something that was allowed failed after its decision had been logged. The attempt has the error.
+    Error(Attempt, String),
+    /// Decisions of one outcome, or errors, that were counted and not listed.
+    Overflow {
+        outcome: Option<Outcome>,
+        message: String,
+        /// Why the log could not be written, if that is the cause.
+        error: String,
+    },
+    /// A reload that left the last good policy in force.
+    ReloadFailed {
+        message: String,
+        error: String,
+        /// The `file:line` of the error.
+        source: String,
+    },
+    Notice(Notice, String),
+}
+
+/// What an event that is only a message tells of.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Notice {
     Reload,
     Start,
     Exit,
     Edit,
     Cleanup,
-    /// Something that was allowed failed after its decision had been logged.
-    Error,
-    #[serde(other)]
-    Notice,
+    /// A kind that a later version wrote.
+    Unknown,
+}
+
+/// What a program tried to reach.
+#[derive(Debug, Clone)]
+pub struct Attempt {
+    pub pid: u32,
+    pub trigger: String,
+    pub exe: String,
+    /// Not always a valid host: a bad name is logged too.
+    pub host: String,
+    pub port: u16,
+    pub protocol: Protocol,
+    /// Both are empty unless the request was inspected.
+    pub method: String,
+    pub path: String,
+    pub address: Option<IpAddr>,
+    /// Why the dial or the transfer failed, if it did.
+    pub error: String,
+    /// Kept in memory only, since a command line may hold secrets.
+    pub command: Option<Arc<str>>,
+    /// Kept in memory only.
+    pub traffic: Option<Arc<Traffic>>,
+}
+
+/// What was decided about an attempt.
+#[derive(Debug, Clone)]
+pub struct Ruling {
+    pub outcome: Outcome,
+    /// The label of what decided, and its `file:line`.
+    pub rule: String,
+    pub source: String,
+    /// What would allow it.
+    pub hint: String,
 }
 
 /// What a connection has carried so far.
@@ -87,13 +107,78 @@ pub struct Traffic {
 }
 
 impl Event {
-    pub fn notice(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), count: 1, time: Timestamp::now(), ..Self::default() }
+    /// One occurrence, now, in no run.
+    pub fn new(payload: Payload) -> Self {
+        Self { id: 0, time: Timestamp::now(), count: 1, run: String::new(), sandbox: String::new(), payload }
     }
 
+    pub fn notice(kind: Notice, message: impl Into<String>) -> Self {
+        Self::new(Payload::Notice(kind, message.into()))
+    }
+
+    pub fn in_run(self, run: &str, sandbox: &str) -> Self {
+        Self { run: run.into(), sandbox: sandbox.into(), ..self }
+    }
+
+    pub fn decision(&self) -> Option<(&Attempt, &Ruling)> {
+        match &self.payload {
+            Payload::Decision(attempt, ruling) => Some((attempt, ruling)),
+            _ => None,
+        }
+    }
+
+    /// A decision that the rules made, or a person whom they named, and not a guard or a limit.
+    pub fn policy_decision(&self) -> Option<(&Attempt, &Ruling)> {
+        self.decision().filter(|(_, ruling)| ruling.basis() != Basis::Guard)
+    }
+
+    pub fn attempt(&self) -> Option<&Attempt> {
+        match &self.payload {
+            Payload::Decision(attempt, _) | Payload::Error(attempt, _) => Some(attempt),
+            _ => None,
+        }
+    }
+
+    /// Of a decision, or of those that an overflow counts.
+    pub fn outcome(&self) -> Option<Outcome> {
+        match &self.payload {
+            Payload::Decision(_, ruling) => Some(ruling.outcome),
+            Payload::Overflow { outcome, .. } => *outcome,
+            _ => None,
+        }
+    }
+
+    /// Empty if nothing failed.
+    pub fn error(&self) -> &str {
+        match &self.payload {
+            Payload::Decision(Attempt { error, .. }, _)
+            | Payload::Error(Attempt { error, .. }, _)
+            | Payload::Overflow { error, .. }
+            | Payload::ReloadFailed { error, .. } => error,
+            Payload::Notice(..) => "",
+        }
+    }
+
+    /// A copy that stands for `count` occurrences, and so for no one connection.
+    pub(super) fn repeated(&self, count: u64) -> Self {
+        let mut copy = Self { count, ..self.clone() };
+        if let Payload::Decision(attempt, _) = &mut copy.payload {
+            attempt.traffic = None;
+        }
+        copy
+    }
+}
+
+impl Ruling {
+    pub fn basis(&self) -> Basis<'_> {
+        Basis::of_label(&self.rule)
+    }
+}
+
+impl Attempt {
     /// The connection that would have to be allowed. A lone lookup most likely meant port 443.
     pub fn target(&self) -> Option<Target> {
-        let port = match self.protocol? {
+        let port = match self.protocol {
             Protocol::Dns => 443,
             Protocol::Udp | Protocol::Icmp | Protocol::Raw => return None,
             _ => self.port,
@@ -112,12 +197,6 @@ impl Event {
         })
     }
 
-    /// Whether the rules decided it, or a person whom they named, and not a guard or a limit.
-    pub fn is_by_policy(&self) -> bool {
-        self.kind == Kind::Decision
-            && ["network.", "providers=", "ask."].iter().any(|start| self.rule.starts_with(start))
-    }
-
     /// Host and port, with the protocol when it is not TCP.
     pub fn destination(&self) -> String {
         let place = match self.host.parse::<Host>() {
@@ -126,34 +205,43 @@ impl Event {
             _ => printable(&self.host).into_owned(),
         };
         match self.protocol {
-            Some(Protocol::Udp) => place + " (UDP)",
-            Some(Protocol::Icmp) => place + " (ICMP)",
-            Some(Protocol::Raw) => place + " (raw)",
-            Some(Protocol::Dns) => place + " (DNS lookup)",
+            Protocol::Udp => place + " (UDP)",
+            Protocol::Icmp => place + " (ICMP)",
+            Protocol::Raw => place + " (raw)",
+            Protocol::Dns => place + " (DNS lookup)",
             _ => place,
         }
     }
 }
 
+/// Its line in `openshell logs policy`.
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.kind, self.decision) {
-            (Kind::Decision, Some(outcome)) => write!(f, "[{outcome}] {}", self.destination())?,
-            (kind, _) => write!(f, "[{}] {}", format!("{kind:?}").to_uppercase(), printable(&self.message))?,
-        }
-        let rule = if self.decision == Some(Outcome::Allow) { "" } else { &self.rule };
-        let request = format!("{} {}", self.method, self.path);
-        let count = if matches!(self.kind, Kind::Decision | Kind::Error) && self.count > 1 {
-            self.count.to_string()
-        } else {
-            String::new()
+        let (label, message) = match &self.payload {
+            Payload::Decision(attempt, ruling) => (&*ruling.outcome.to_string(), &attempt.destination()),
+            Payload::Error(_, message) => ("ERROR", message),
+            Payload::Overflow { message, .. } => ("OVERFLOW", message),
+            Payload::ReloadFailed { message, .. } | Payload::Notice(Notice::Reload, message) => {
+                ("RELOAD", message)
+            }
+            Payload::Notice(Notice::Start, message) => ("START", message),
+            Payload::Notice(Notice::Exit, message) => ("EXIT", message),
+            Payload::Notice(Notice::Edit, message) => ("EDIT", message),
+            Payload::Notice(Notice::Cleanup, message) => ("CLEANUP", message),
+            Payload::Notice(Notice::Unknown, message) => ("NOTICE", message),
         };
+        write!(f, "[{label}] {}", printable(message))?;
+        let attempt = self.attempt();
+        let request =
+            attempt.map(|attempt| format!("{} {}", attempt.method, attempt.path)).unwrap_or_default();
+        let rule = self.decision().filter(|(_, ruling)| ruling.outcome != Outcome::Allow);
+        let count = if attempt.is_some() && self.count > 1 { self.count.to_string() } else { String::new() };
         let parts = [
             ("sandbox", &*self.sandbox),
-            ("trigger", &self.trigger),
-            ("rule", rule),
+            ("trigger", attempt.map_or("", |attempt| &attempt.trigger)),
+            ("rule", rule.map_or("", |(_, ruling)| &ruling.rule)),
             ("request", request.trim()),
-            ("error", &self.error),
+            ("error", self.error()),
             ("count", &count),
         ];
         // A program chooses its own name, and must not be able to add a field with it.

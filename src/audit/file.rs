@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{config::LogSettings, os::paths::entries};
+use crate::{config::LogSettings, os::Traced, os::paths::entries};
 
 pub const CURRENT: &str = "policy.jsonl";
 
@@ -46,7 +46,9 @@ impl LogFile {
 
     fn open(&self) -> io::Result<File> {
         // It nearly always exists, and any other failure shows in the next step.
-        let _ = fs::DirBuilder::new().mode(0o700).create(&self.folder);
+        if !self.folder.exists() {
+            fs::DirBuilder::new().mode(0o700).create(&self.folder).traced("making the log's folder");
+        }
         let mut file = File::options()
             .create(true)
             .read(true)

@@ -29,13 +29,16 @@ pub struct Filter {
 
 impl Filter {
     pub fn accepts(&self, event: &Event) -> bool {
-        (!self.brief || event.decision.is_some() || !event.error.is_empty())
-            && self.decision.is_none_or(|wanted| event.decision == Some(wanted))
-            && self.host.as_ref().is_none_or(|part| event.host.contains(&part.to_ascii_lowercase()))
-            && self
-                .program
-                .as_ref()
-                .is_none_or(|part| event.trigger.contains(part) || event.exe.contains(part))
+        let attempt = event.attempt();
+        let is_program = |part: &String| {
+            attempt.is_some_and(|attempt| attempt.trigger.contains(part) || attempt.exe.contains(part))
+        };
+        (!self.brief || event.outcome().is_some() || !event.error().is_empty())
+            && self.decision.is_none_or(|wanted| event.outcome() == Some(wanted))
+            && self.host.as_ref().is_none_or(|part| {
+                attempt.map_or("", |attempt| &attempt.host).contains(&part.to_ascii_lowercase())
+            })
+            && self.program.as_ref().is_none_or(|part| part.is_empty() || is_program(part))
             && self.sandbox.as_ref().is_none_or(|name| event.sandbox == *name)
             && self.since.is_none_or(|time| event.time >= time)
             && self.until.is_none_or(|time| event.time <= time)
@@ -55,9 +58,9 @@ impl Filter {
         limit: usize,
         wanted: impl Fn() -> bool,
     ) -> io::Result<Vec<Event>> {
-        let sieve = self.sieve();
-        let sieve = |line: &[u8]| if wanted() { sieve(line) } else { ControlFlow::Break(()) };
-        reader.last(limit, sieve, |event| self.accepts(event))
+        let prefilter = self.prefilter();
+        let prefilter = |line: &[u8]| if wanted() { prefilter(line) } else { ControlFlow::Break(()) };
+        reader.last(limit, prefilter, |event| self.accepts(event))
     }
 
     /// Passes on the same events. With no limit, it holds none of them in memory.
@@ -70,9 +73,9 @@ impl Filter {
         if limit < usize::MAX {
             return self.search(reader, limit)?.into_iter().try_for_each(each);
         }
-        let sieve = self.sieve();
+        let prefilter = self.prefilter();
         reader.forwards(|line| {
-            let event = (sieve(line) == ControlFlow::Continue(true))
+            let event = (prefilter(line) == ControlFlow::Continue(true))
                 .then(|| serde_json::from_slice(line).ok())
                 .flatten();
             event.filter(|event| self.accepts(event)).map_or(Ok(()), &mut each)
@@ -80,7 +83,7 @@ impl Filter {
     }
 
     /// Spares the parsing of lines that can't match. `Break` means that no earlier line can.
-    fn sieve(&self) -> impl Fn(&[u8]) -> ControlFlow<(), bool> {
+    fn prefilter(&self) -> impl Fn(&[u8]) -> ControlFlow<(), bool> {
         let decision =
             self.decision.map(|outcome| format!("\"decision\":\"{}\"", outcome.to_string().to_lowercase()));
         let words = [

@@ -4,6 +4,7 @@ mod event;
 mod faults;
 mod file;
 mod filter;
+mod line;
 mod reader;
 mod stats;
 mod throttle;
@@ -16,7 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use event::{Event, Kind, Traffic};
+pub use event::{Attempt, Event, Notice, Payload, Ruling, Traffic};
 pub use faults::{Faults, Health, Part};
 pub use filter::Filter;
 use parking_lot::{Condvar, Mutex};
@@ -24,7 +25,7 @@ pub use reader::Reader;
 pub use stats::Stats;
 use tokio::sync::watch;
 
-use crate::config::LogSettings;
+use crate::{config::LogSettings, policy::Outcome};
 
 /// How many events stay in memory, for live viewers.
 const RECENT: usize = 5000;
@@ -92,8 +93,12 @@ impl Audit {
     }
 
     /// Counts decisions of which nothing is known but their run and outcome.
-    pub fn overflow(&self, event: &Event) {
-        self.throttle.lock().overflow(event, Instant::now());
+    pub fn overflow(&self, run: &str, sandbox: &str, outcome: Outcome, count: u64) {
+        let payload =
+            Payload::Overflow { outcome: Some(outcome), message: String::new(), error: String::new() };
+        self.throttle
+            .lock()
+            .overflow(&Event { count, ..Event::new(payload).in_run(run, sandbox) }, Instant::now());
         self.work.notify_one();
     }
 
@@ -145,12 +150,8 @@ impl Audit {
         let mut result = Ok(());
         if let Some(error) = writer.failure.take() {
             let message = format!("{} decisions could not be written to the log", writer.lost);
-            let gap = Event {
-                id: writer.last_id + 1,
-                count: writer.lost,
-                error,
-                ..Event::notice(Kind::Overflow, message)
-            };
+            let payload = Payload::Overflow { outcome: None, message, error };
+            let gap = Event { id: writer.last_id + 1, count: writer.lost, ..Event::new(payload) };
             result = writer.file.append(&lines(std::slice::from_ref(&gap)));
             if result.is_ok() {
                 (writer.lost, writer.last_id) = (0, gap.id);
@@ -166,7 +167,7 @@ impl Audit {
             if result.is_err() {
                 writer.lost += batch
                     .iter()
-                    .filter(|event| event.decision.is_some())
+                    .filter(|event| event.outcome().is_some())
                     .map(|event| event.count)
                     .sum::<u64>();
             }
@@ -196,7 +197,10 @@ fn lines(events: &[Event]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::Outcome;
+
+    pub fn denial(host: &str) -> Event {
+        serde_json::from_value(serde_json::json!({ "decision": "deny", "host": host, "count": 1 })).unwrap()
+    }
 
     #[test]
     fn the_log_is_bounded_and_reads_back_across_rotation_and_damage() {
@@ -208,12 +212,7 @@ mod tests {
         )
         .unwrap();
         for n in 0..9000u32 {
-            audit.throttled(n, || Event {
-                host: format!("h{}", n % 3),
-                decision: Some(Outcome::Deny),
-                count: 1,
-                ..Event::default()
-            });
+            audit.throttled(n, || denial(&format!("h{}", n % 3)));
         }
         audit.flush(|_| true);
         assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 3);

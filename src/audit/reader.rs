@@ -44,17 +44,17 @@ impl Reader {
     }
 
     /// The last `limit` events that `keep` accepts, oldest first.
-    /// Only lines that `sieve` accepts are parsed, and its `Break` ends the search.
+    /// Only lines that `prefilter` accepts are parsed, and its `Break` ends the search.
     pub(super) fn last(
         &self,
         limit: usize,
-        sieve: impl Fn(&[u8]) -> ControlFlow<(), bool>,
+        prefilter: impl Fn(&[u8]) -> ControlFlow<(), bool>,
         keep: impl Fn(&Event) -> bool,
     ) -> io::Result<Vec<Event>> {
         let mut found = Vec::new();
         self.backwards(|line| {
             if found.len() < limit
-                && sieve(line)?
+                && prefilter(line)?
                 && let Ok(event) = serde_json::from_slice(line)
                 && keep(&event)
             {

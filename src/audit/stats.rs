@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use lru::LruCache;
 
-use super::{Event, Kind};
+use super::Event;
 use crate::policy::Outcome;
 
 const MAX_BLOCKED: usize = 2000;
@@ -26,7 +26,7 @@ impl Default for Stats {
 
 impl Stats {
     pub fn add(&mut self, event: &Event) {
-        let Some(outcome) = event.decision else { return };
+        let Some(outcome) = event.outcome() else { return };
         *self.totals.entry((event.sandbox.clone(), outcome)).or_default() += event.count;
         let minute = event.time.as_second() / 60;
         // The clock has been set back, and minutes that are yet to come would push out the real ones.
@@ -35,10 +35,10 @@ impl Stats {
         if self.timeline.len() > 24 * 60 {
             self.timeline.pop_first();
         }
-        if event.kind == Kind::Decision && outcome == Outcome::Deny {
-            let key = (event.sandbox.clone(), event.destination());
+        if let (Some((attempt, _)), Outcome::Deny) = (event.decision(), outcome) {
+            let key = (event.sandbox.clone(), attempt.destination());
             let count = event.count + self.blocked.peek(&key).map_or(0, |earlier| earlier.count);
-            self.blocked.put(key, Event { count, command: None, traffic: None, ..event.clone() });
+            self.blocked.put(key, event.repeated(count));
         }
         // A flood of names seen once must not push out the ones that recur.
         if self.blocked.len() > MAX_BLOCKED {

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Event, Kind};
+use super::{Event, Payload};
 use crate::policy::Outcome;
 
 const WINDOW: Duration = Duration::from_secs(1);
@@ -58,10 +58,7 @@ impl Throttle {
         }
         let (event, now) = (make(), Instant::now());
         if self.spend(&event, now) {
-            self.windows.insert(
-                key,
-                Window { event: Event { count: 0, traffic: None, ..event.clone() }, opened: now },
-            );
+            self.windows.insert(key, Window { event: event.repeated(0), opened: now });
             self.queue.push(event);
         }
         true
@@ -79,9 +76,11 @@ impl Throttle {
         }
         for budget in self.budgets.values_mut() {
             if let Some(Window { event, .. }) = budget.overflow.take_if(|window| due(window)) {
-                let kind = event.decision.map_or("errors".into(), |outcome| format!("{outcome} decisions"));
+                let outcome = event.outcome();
+                let kind = outcome.map_or("errors".into(), |outcome| format!("{outcome} decisions"));
                 let message = format!("{} more {kind}, past this run's log rate", event.count);
-                self.queue.push(Event { message, time: Timestamp::now(), ..event });
+                let payload = Payload::Overflow { outcome, message, error: String::new() };
+                self.queue.push(Event { payload, time: Timestamp::now(), ..event });
             }
         }
         self.budgets.retain(|_, budget| {
@@ -90,19 +89,9 @@ impl Throttle {
     }
 
     pub fn overflow(&mut self, event: &Event, now: Instant) {
-        let first = || {
-            let notice = Event::notice(Kind::Overflow, "");
-            Event {
-                run: event.run.clone(),
-                sandbox: event.sandbox.clone(),
-                decision: event.decision,
-                count: 0,
-                ..notice
-            }
-        };
         self.budget(event, now)
             .overflow
-            .get_or_insert_with(|| Window { event: first(), opened: now })
+            .get_or_insert_with(|| Window { event: event.repeated(0), opened: now })
             .event
             .count += event.count;
     }
@@ -119,7 +108,7 @@ impl Throttle {
     }
 
     fn budget(&mut self, event: &Event, now: Instant) -> &mut Budget {
-        let (key, burst) = ((event.run.clone(), event.decision), self.rate * BURST_SECONDS);
+        let (key, burst) = ((event.run.clone(), event.outcome()), self.rate * BURST_SECONDS);
         let budget = self.budgets.entry(key).or_insert(Budget { events: burst, filled: now, overflow: None });
         budget.events =
             burst.min(budget.events + now.duration_since(budget.filled).as_secs_f64() * self.rate);
@@ -136,12 +125,7 @@ mod tests {
     fn a_flood_is_counted_in_full_and_written_in_part() {
         let mut rng = fastrand::Rng::with_seed(5);
         let mut throttle = Throttle::new(1);
-        let event = |run: &str| Event {
-            run: run.into(),
-            decision: Some(Outcome::Deny),
-            count: 1,
-            ..Event::default()
-        };
+        let event = |run: &str| crate::audit::tests::denial("a.example").in_run(run, "");
         for _ in 0..20_000 {
             throttle.record(rng.u64(..500), || event("flood"));
         }
@@ -150,7 +134,8 @@ mod tests {
         throttle.expire(Instant::now(), |_| true);
         assert_eq!(throttle.queue.iter().map(|event| event.count).sum::<u64>(), 20_001);
         assert!(
-            throttle.queue.len() < 100 && throttle.queue.iter().any(|event| event.kind == Kind::Overflow)
+            throttle.queue.len() < 100
+                && throttle.queue.iter().any(|event| matches!(event.payload, Payload::Overflow { .. }))
         );
     }
 }

@@ -23,7 +23,7 @@ use crate::{
     dns::Resolver,
     net::{Host, Protocol},
     policy::{Builtin, Decision, Endpoint, Outcome, Policy, Reason, Request},
-    workload::{Access, Connection, Latch, Workload},
+    workload::{Access, Connection, Latch, Route, Workload},
 };
 
 pub struct Authorizer {
@@ -72,7 +72,7 @@ impl Authorizer {
                 return Err(record::refuse(connection, &request, reason));
             }
         }
-        let access = Access { request, address: Default::default(), revoked: Latch::default(), multiplexed };
+        let access = Access { request, route: Default::default(), revoked: Latch::default(), multiplexed };
         Ok(Permit::new(self, connection, access, &policy, decision, addresses))
     }
 
@@ -93,12 +93,15 @@ impl Authorizer {
 
     /// An access that has dialled nothing yet is left alone. It is judged again by `Permit::connected`.
     fn revoke_if_denied(&self, connection: &Connection, access: &Access, policy: &Policy) -> bool {
-        let Some(address) = access.address.get() else { return false };
+        if matches!(*access.route.lock(), Route::NotYet) {
+            return false;
+        }
         let decision = policy.decide(&access.request, connection.requester(policy));
         let reason = match decision.outcome {
             Outcome::Deny => Some(decision.reason),
             _ if decision.filtered => Some(Reason::Builtin(Builtin::NOT_HTTP)),
-            _ => address
+            _ => access
+                .address()
                 .and_then(|address| self.objection(connection, policy, &access.request, &decision, address)),
         };
         let Some(reason) = reason else { return false };

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     net::{Protocol, Target},
     policy::{Decision, Policy},
-    workload::{Access, Connection},
+    workload::{Access, Connection, Route},
 };
 
 /// It is logged once: by `log` or `fail`, or on drop if anything was dialled.
@@ -83,13 +83,9 @@ impl Permit {
         }
     }
 
-    /// Fixes the address in use, for this try and any later one. Fails if a reload has denied it meanwhile.
+    /// Notes the address in use. Fails if a reload has denied it meanwhile.
     pub fn connected(&mut self, address: Option<IpAddr>) -> io::Result<()> {
-        if let Some(address) = *self.access.address.get_or_init(|| address)
-            && let Ok(addresses) = &mut self.addresses
-        {
-            addresses.retain(|other| *other == address);
-        }
+        *self.access.route.lock() = address.map_or(Route::ByParentProxy, Route::Direct);
         let policy = self.connection.workload.policy();
         let reloaded = !std::ptr::eq(Arc::as_ptr(&policy), self.judged_by.as_ptr());
         if reloaded && self.authorizer.revoke_if_denied(&self.connection, &self.access, &policy) {
@@ -122,7 +118,7 @@ impl Permit {
     fn record(&mut self, error: String) {
         self.state = State::Logged;
         let subject = Subject {
-            address: self.access.address.get().copied().flatten(),
+            address: self.access.address(),
             traffic: Some(&self.connection.traffic),
             error,
             protocol: self.protocol,

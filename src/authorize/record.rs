@@ -2,11 +2,9 @@
 
 use std::{fmt, net::IpAddr, sync::Arc};
 
-use jiff::Timestamp;
-
 use super::{Question, Refusal};
 use crate::{
-    audit::{Event, Kind, Traffic},
+    audit::{Attempt, Event, Payload, Ruling, Traffic},
     capture::Process,
     net::{Host, Protocol, Target},
     os::text::clipped,
@@ -65,19 +63,26 @@ pub fn deny(workload: &Workload, process: &Process, subject: Subject, reason: Re
 
 pub fn decision(workload: &Workload, process: &Process, subject: Subject, decision: &Decision) {
     let subject = subject.for_log(decision.inspect);
-    let event = || decision_event(workload, process, &subject, decision);
+    let describe = || {
+        let attempt = attempt(process, &subject);
+        let ruling = ruling(workload, &attempt, subject.request, decision);
+        (attempt, ruling)
+    };
     if decision.outcome == Outcome::Deny {
         let destination = (subject.host.cloned().map_err(String::from), subject.port, subject.protocol);
         workload.tally.lock().add_denial(destination, || {
-            let event = event();
-            Denial { destination: event.destination(), rule: event.rule, hint: event.hint, count: 1 }
+            let (attempt, Ruling { rule, hint, .. }) = describe();
+            Denial { destination: attempt.destination(), rule, hint, count: 1 }
         });
     } else if decision.outcome == Outcome::Audit && subject.protocol != Protocol::Dns {
         workload.tally.lock().audited += 1;
     }
     let who = (&workload.info.id, process.pid, &process.trigger);
     let what = (subject.host, subject.port, subject.protocol, subject.request, &subject.error);
-    workload.audit.throttled((who, what, decision.outcome, decision.reason.identity()), event);
+    workload.audit.throttled((who, what, decision.outcome, decision.reason.identity()), || {
+        let (attempt, ruling) = describe();
+        event(workload, Payload::Decision(attempt, ruling))
+    });
 }
 
 /// Logs that something which was allowed has failed.
@@ -103,14 +108,7 @@ pub fn undelivered(connection: &Connection, target: &Target, why: &dyn fmt::Disp
 /// Counts denials of which nothing else is known.
 pub fn unlisted_denials(workload: &Workload, count: u64) {
     workload.tally.lock().others += count;
-    let (run, sandbox) = (workload.info.id.clone(), workload.info.sandbox.to_string());
-    workload.audit.overflow(&Event {
-        run,
-        sandbox,
-        count,
-        decision: Some(Outcome::Deny),
-        ..Event::default()
-    });
+    workload.audit.overflow(&workload.info.id, &workload.info.sandbox, Outcome::Deny, count);
 }
 
 /// Notes that a connection to the host is being logged, so that its refused DNS lookup need not be.
@@ -122,50 +120,53 @@ pub fn connection_follows_lookup(workload: &Workload, host: &Host) {
 
 pub(super) fn question(connection: &Connection, request: &Request, decision: &Decision, question: &Question) {
     let subject = Subject::of(connection, request).for_log(decision.inspect);
-    connection.workload.audit.throttled(question.id, || Event {
-        hint: format!("openshell approvals allow {}", question.id),
-        ..decision_event(&connection.workload, connection.process(), &subject, decision)
-    });
+    let (workload, attempt) = (&connection.workload, attempt(connection.process(), &subject));
+    let hint = format!("openshell approvals allow {}", question.id);
+    let ruling = Ruling { hint, ..ruling(workload, &attempt, subject.request, decision) };
+    workload.audit.throttled(question.id, || event(workload, Payload::Decision(attempt, ruling)));
 }
 
 fn error_event(connection: &Connection, subject: &Subject, message: String) {
     let (workload, process) = (&connection.workload, connection.process());
-    let make = || Event { kind: Kind::Error, message: message.clone(), ..event(workload, process, subject) };
+    let make = || event(workload, Payload::Error(attempt(process, subject), message.clone()));
     workload.audit.throttled((&workload.info.id, process.pid, &message, &subject.error), make);
 }
 
-fn decision_event(workload: &Workload, process: &Process, subject: &Subject, decision: &Decision) -> Event {
-    let mut event = Event {
-        decision: Some(decision.outcome),
-        rule: decision.reason.label(),
-        source: decision.reason.source().map(ToString::to_string).unwrap_or_default(),
-        ..event(workload, process, subject)
-    };
-    if decision.outcome != Outcome::Allow {
-        event.hint = workload.policy().hint(event.target().as_ref(), subject.request, &decision.reason);
-    }
-    event
+fn event(workload: &Workload, payload: Payload) -> Event {
+    Event::new(payload).in_run(&workload.info.id, &workload.info.sandbox)
 }
 
-fn event(workload: &Workload, process: &Process, subject: &Subject) -> Event {
+fn attempt(process: &Process, subject: &Subject) -> Attempt {
     let (method, path) = subject.request.unwrap_or_default();
-    Event {
-        time: Timestamp::now(),
-        count: 1,
-        run: workload.info.id.clone(),
+    Attempt {
         pid: process.pid,
-        address: subject.address,
-        sandbox: workload.info.sandbox.to_string(),
-        host: subject.host.map_or_else(|text| clipped(text.as_bytes(), 255), Host::to_string),
-        port: subject.port,
-        protocol: Some(subject.protocol),
-        method: clipped(method.as_bytes(), 32),
-        path: clipped(path.as_bytes(), LOGGED_PATH),
         trigger: process.trigger.clone(),
         exe: process.exe.clone(),
+        host: subject.host.map_or_else(|text| clipped(text.as_bytes(), 255), Host::to_string),
+        port: subject.port,
+        protocol: subject.protocol,
+        method: clipped(method.as_bytes(), 32),
+        path: clipped(path.as_bytes(), LOGGED_PATH),
+        address: subject.address,
         error: subject.error.clone(),
         command: Some(process.command.clone()),
         traffic: subject.traffic.cloned(),
-        ..Event::default()
+    }
+}
+
+/// `request` is the method and the path in full, which the attempt may have cut short.
+fn ruling(
+    workload: &Workload,
+    attempt: &Attempt,
+    request: Option<(&str, &str)>,
+    decision: &Decision,
+) -> Ruling {
+    let Decision { outcome, reason, .. } = decision;
+    let hint = || workload.policy().hint(attempt.target().as_ref(), request, reason);
+    Ruling {
+        outcome: *outcome,
+        rule: reason.label(),
+        source: reason.source().map(ToString::to_string).unwrap_or_default(),
+        hint: if *outcome == Outcome::Allow { String::new() } else { hint() },
     }
 }

@@ -17,7 +17,7 @@ use std::{
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::os::{channel::Channel, paths::Trail, text::clipped};
+use crate::os::{Traced, channel::Channel, paths::RealPath, text::clipped};
 
 /// Labels for the log. No decision rests on them.
 #[derive(Debug, Default, Serialize)]
@@ -44,7 +44,7 @@ pub struct Identifier {
     init: u32,
     /// The kernel reports the machine's own pids, which mean nothing inside a container.
     pids_are_ours: bool,
-    keeper: Option<Mutex<Channel>>,
+    jailer: Option<Mutex<Channel>>,
     recent: Mutex<HashMap<ProcessId, Labelled>>,
 }
 
@@ -79,20 +79,15 @@ impl From<ProcessId> for Process {
 }
 
 impl Identifier {
-    pub fn new(cgroup: &str, init: u32, keeper: Channel) -> Self {
-        let _ = keeper.0.set_read_timeout(Some(Duration::from_millis(500)));
-        let (cgroup, keeper) = (cgroup.into(), Some(Mutex::new(keeper)));
-        Self { cgroup, init, pids_are_ours: Self::sees_real_pids(), keeper, recent: Mutex::default() }
+    pub fn new(cgroup: &str, init: u32, jailer: Channel) -> Self {
+        jailer.0.set_read_timeout(Some(Duration::from_millis(500))).traced("setting a timeout");
+        let (cgroup, jailer) = (cgroup.into(), Some(Mutex::new(jailer)));
+        Self { cgroup, init, pids_are_ours: Self::sees_real_pids(), jailer, recent: Mutex::default() }
     }
 
     pub fn sees_real_pids() -> bool {
         const PROC_PID_INIT_INO: u64 = 0xEFFF_FFFC;
         fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == PROC_PID_INIT_INO)
-    }
-
-    /// Whether the text of a `/proc/PID/cgroup` puts the process in `cgroup` or beneath it.
-    pub fn is_member(text: &str, cgroup: &str) -> bool {
-        crate::os::cgroup::name_in(text, None).is_some_and(|name| name.starts_with(cgroup))
     }
 
     /// The label of a process that was read lately. It does not block.
@@ -138,13 +133,13 @@ impl Identifier {
         paths: impl Iterator<Item = &'p str>,
     ) -> Vec<PathBuf> {
         let own_look = File::open(format!("/proc/{pid}/root")).ok().map(OwnedFd::from);
-        let Some(root) = own_look.or_else(|| self.ask_keeper(pid)?.1.pop()) else { return Vec::new() };
+        let Some(root) = own_look.or_else(|| self.ask_jailer(pid)?.1.pop()) else { return Vec::new() };
         let read_link = |path: &Path| {
             let target = rustix::fs::readlinkat(&root, path.strip_prefix("/").ok()?, Vec::new()).ok()?;
             Some(OsString::from_vec(target.into_bytes()).into())
         };
         let distinct: HashSet<_> = paths.map(Path::new).collect();
-        let leads_there = |path: &&Path| executables.contains(&Trail::follow_by(path, &read_link).end);
+        let leads_there = |path: &&Path| executables.contains(&RealPath::follow_by(path, &read_link).end);
         distinct.into_iter().filter(leads_there).map(Path::to_owned).collect()
     }
 
@@ -160,22 +155,22 @@ impl Identifier {
     }
 
     fn contains(&self, pid: u32) -> bool {
-        crate::os::cgroup::Place::name_of(pid).is_some_and(|name| name.starts_with(&self.cgroup))
+        crate::os::cgroup::CgroupPath::name_of(pid).is_some_and(|name| name.starts_with(&self.cgroup))
     }
 
     fn exe(&self, pid: u32) -> Option<PathBuf> {
         match fs::read_link(format!("/proc/{pid}/exe")) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => self.ask_keeper(pid)?.0,
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => self.ask_jailer(pid)?.0,
             exe => exe.ok(),
         }
     }
 
     /// The process's executable, and a descriptor of its root folder.
-    fn ask_keeper(&self, pid: u32) -> Option<(Option<PathBuf>, Vec<OwnedFd>)> {
-        let keeper = self.keeper.as_ref()?.lock();
-        keeper.send(&pid, &[]).ok()?;
+    fn ask_jailer(&self, pid: u32) -> Option<(Option<PathBuf>, Vec<OwnedFd>)> {
+        let jailer = self.jailer.as_ref()?.lock();
+        jailer.send(&pid, &[]).ok()?;
         // An earlier question's answer may still be on its way.
-        let mut answers = std::iter::from_fn(|| keeper.receive::<(u32, Option<PathBuf>)>().ok());
+        let mut answers = std::iter::from_fn(|| jailer.receive::<(u32, Option<PathBuf>)>().ok());
         answers.find(|((answered, _), _)| *answered == pid).map(|((_, exe), root)| (exe, root))
     }
 }
@@ -249,12 +244,6 @@ fn skill(words: &[String], exe: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_neighbouring_cgroup_is_no_member() {
-        assert!(Identifier::is_member("1:cpu:/\n0::/run/a\n", "/run"));
-        assert!(!["0::/run2\n", "0::/run\r\n"].iter().any(|text| Identifier::is_member(text, "/run")));
-    }
 
     #[test]
     fn a_trigger_is_what_a_person_calls_the_program() {

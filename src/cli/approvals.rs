@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::{Context, args::Approvals, table};
 use crate::{
+    api::control::{Client, Request},
     authorize::Question,
-    control::{Client, Request},
 };
 
 pub fn dispatch(context: &Context, command: Approvals) -> Result<u8> {

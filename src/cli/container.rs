@@ -9,8 +9,9 @@ use serde_json::json;
 use super::Context;
 use crate::{
     config::{Home, Launcher},
+    container::{self, Container, oci},
     credentials::Authority,
-    sandbox::{self, Container, oci},
+    sandbox,
 };
 
 #[derive(Args)]
@@ -78,7 +79,7 @@ pub fn attach(context: &Context, arguments: &Attach) -> Result<u8> {
 
 pub fn detach(context: &Context, which: &Which) -> Result<u8> {
     let container = which.find(&context.home)?;
-    let name = sandbox::detach(&context.home, container, context.enter_with_keeper()?)?;
+    let name = container::detach(&context.home, container, context.enter_with_jailer()?)?;
     context
         .print(&json!({ "detached": name }), || format!("{name} is detached, and has its own network back"))
 }
@@ -86,7 +87,7 @@ pub fn detach(context: &Context, which: &Which) -> Result<u8> {
 pub fn hook(context: Context, arguments: Hook) -> Result<u8> {
     let home =
         arguments.home.map(std::path::absolute).transpose()?.map_or(context.home, |root| Home { root });
-    let container = oci::from_state(std::io::stdin(), &home.root)?;
+    let container = oci::from_state(std::io::stdin())?;
     confine(&Context { home, ..context }, container, &arguments.terms)
 }
 
@@ -106,19 +107,19 @@ pub fn runtime(context: &Context, arguments: &Runtime) -> Result<u8> {
 }
 
 fn confine(context: &Context, container: Container, terms: &Terms) -> Result<u8> {
-    let keeper = context.enter_with_keeper()?;
+    let jailer = context.enter_with_jailer()?;
     let loaded = context.folder()?.load();
     let policy = sandbox::enforceable(&loaded, terms.sandbox.as_deref())?;
     let authority =
         policy.network.inspects.then(|| Authority::open(&context.home, &policy.name)).transpose()?;
 
-    let attached = sandbox::attach(
+    let attached = container::attach(
         &context.home,
         policy,
         loaded.folder.fingerprint(),
         container,
         terms.audit,
-        keeper()?,
+        jailer()?,
     )?;
     context.print(&attached, || {
         let certificate = Authority::certificate_path(&context.home, &policy.name);

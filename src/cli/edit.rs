@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::{Context, args::RuleArguments, policy::edited, table};
 use crate::{
+    api::control::{Client, Request},
     audit::{Event, Reader},
-    control::{Client, Request},
     os::text::{counted, printable},
     policy::{self, Action, Change, Draft, Folder, NewRule, Policy},
-    runtime::last_good,
+    policy_store::last_good,
     tools::{diff, presets, services, suggest},
 };
 

@@ -5,10 +5,10 @@ use serde_json::json;
 
 use super::{Context, args::Serve, table};
 use crate::{
-    control::{Client, NotRunning, Request},
+    api::Status,
+    api::control::{Client, NotRunning, Request},
+    api::web::{ADMIN_TOKEN, VIEW_TOKEN},
     gateway,
-    runtime::Status,
-    web::{ADMIN_TOKEN, VIEW_TOKEN},
 };
 
 pub fn serve(context: &Context, arguments: Serve) -> Result<u8> {

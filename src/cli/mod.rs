@@ -28,13 +28,15 @@ use serde::Serialize;
 
 use crate::{
     config::Home,
+    jailer::{self, Jailer},
     os::{
+        logging,
         privilege::{Account, is_root},
         text::printable,
     },
     policy::Folder,
-    runtime::with_providers,
-    sandbox::{self, Keeper, Refused},
+    policy_store::with_providers,
+    sandbox::Refused,
     tools::presets,
     yaml::Problems,
 };
@@ -59,8 +61,8 @@ pub fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
     let failure = || failure_status(&words);
     let result = match &words[..] {
-        [_, flag, address] if flag == "__keeper" => {
-            sandbox::root::main(&address.to_string_lossy()).map(|()| 0)
+        [_, flag, address] if flag == "__jailer" => {
+            jailer::root::main(&address.to_string_lossy()).map(|()| 0)
         }
         [_, flag, allowed, denied] if flag == "__probe" => probe(allowed, denied),
         _ => match Cli::try_parse_from(&words) {
@@ -86,8 +88,10 @@ fn probe(allowed: &OsStr, denied: &OsStr) -> Result<u8> {
 
 fn dispatch(cli: Cli) -> Result<u8> {
     flags::check(&cli)?;
+    let usual_level = matches!(cli.command, Command::Serve(_)).then_some(tracing::Level::INFO);
+    logging::wanted_level()?.or(usual_level).into_iter().for_each(logging::start);
     let context = Context { home: Home::locate()?, json: cli.json, policy_file: cli.policy };
-    // The others need no home, or have a keeper to start before they may give up root.
+    // The others need no home, or have a jailer to start before they may give up root.
     use Command::{Attach, Cleanup, Completions, Detach, Hook, Run, Runtime};
     if !matches!(
         cli.command,
@@ -155,11 +159,11 @@ impl Context {
         if self.policy_file.is_some() { Ok(()) } else { presets::first_use(&self.home) }
     }
 
-    /// `enter`, for a command that will need root. Root that is about to become another user starts the keeper now.
-    fn enter_with_keeper(&self) -> Result<impl FnOnce() -> Result<Keeper> + use<>> {
-        let early = self.other_owner()?.map(|_| Keeper::start()).transpose()?;
+    /// `enter`, for a command that will need root. Root that is about to become another user starts the jailer now.
+    fn enter_with_jailer(&self) -> Result<impl FnOnce() -> Result<Jailer> + use<>> {
+        let early = self.other_owner()?.map(|_| Jailer::start()).transpose()?;
         self.enter()?;
-        Ok(|| early.map_or_else(Keeper::start, Ok))
+        Ok(|| early.map_or_else(Jailer::start, Ok))
     }
 
     fn folder(&self) -> Result<Folder> {

@@ -9,12 +9,12 @@ use super::{
     edit, import, show,
 };
 use crate::{
-    audit::{Event, Kind},
-    control::{Client, Request},
+    api::control::{Client, Request},
+    audit::{Event, Notice},
     os::{privilege::Account, text::counted},
     policy::{Access, Action, Loaded, Probe, program_path},
-    runtime::Reloaded,
-    sandbox::view::{Surroundings, View},
+    policy_store::Reloaded,
+    sandbox::view::{HostContext, View},
     tools::presets,
     yaml::Problems,
 };
@@ -51,14 +51,14 @@ fn apply_preset(context: &Context, sandbox: Option<&str>, name: &str) -> Result<
 
 /// Logs an edit and has the gateway, if there is one, apply it before we return.
 pub fn edited(context: &Context, message: &str) -> Result<Option<String>> {
-    Client::log(&context.home, Event::notice(Kind::Edit, message))?;
+    Client::log(&context.home, Event::notice(Notice::Edit, message))?;
     let reloaded =
         Client::find(&context.home)?.map(|client| client.ask::<Reloaded>(&Request::Reload)).transpose()?;
     Ok(reloaded.map(|reloaded| reloaded.message))
 }
 
 pub fn view(context: &Context, loaded: &Loaded, policy: &crate::policy::Policy) -> Result<View> {
-    View::new(policy, &Surroundings::new(&context.home, None, loaded, &Account::current()?)?, &[])
+    View::new(policy, &HostContext::new(&context.home, None, loaded, &Account::current()?)?, &[])
 }
 
 fn validate(context: &Context) -> Result<u8> {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{Context, policy::edited, table};
 use crate::{
-    credentials::{Place, Profile, Registry, Secret, Supply},
+    credentials::{KeyLocation, Profile, Registry, Secret, Supply},
     policy::{Action, NewRule},
 };
 
@@ -66,22 +66,36 @@ pub struct Add {
 }
 
 pub fn dispatch(context: &Context, command: Provider) -> Result<u8> {
-    let (name, message) = match command {
-        Provider::List => return list(context),
-        Provider::Add(arguments) => (add(context, &arguments).map(|()| arguments.name)?, "added"),
-        Provider::Remove { name } => (Registry::remove(&context.home, &name).map(|()| name)?, "removed"),
-    };
-    edited(context, &format!("{message} the provider {name}"))?;
-    let used = context.folder()?.load().set.is_none_or(|set| {
-        set.sandboxes.values().flat_map(|policy| &policy.providers).any(|item| item.name == name)
-    });
-    context.print(&json!({ "provider": name, message: true }), || match (message, used) {
-        ("added", false) => {
-            format!("added {name}; to give it to a sandbox, put `providers: [{name}]` in its policy")
+    match command {
+        Provider::List => list(context),
+        Provider::Add(arguments) => {
+            add(context, &arguments)?;
+            let name = &arguments.name;
+            edited(context, &format!("added the provider {name}"))?;
+            let advice = format!("; to give it to a sandbox, put `providers: [{name}]` in its policy");
+            let advice = if is_used(context, name)? { "" } else { &advice };
+            context.print(&json!({ "provider": name, "added": true }), || format!("added {name}{advice}"))
         }
-        ("removed", true) => format!("removed {name}; a sandbox whose policy names it will not start"),
-        _ => format!("{message} {name}"),
-    })
+        Provider::Remove { name } => {
+            Registry::remove(&context.home, &name)?;
+            edited(context, &format!("removed the provider {name}"))?;
+            let warning = if is_used(context, &name)? {
+                "; a sandbox whose policy names it will not start"
+            } else {
+                ""
+            };
+            context
+                .print(&json!({ "provider": name, "removed": true }), || format!("removed {name}{warning}"))
+        }
+    }
+}
+
+/// Whether a policy names the provider. One that has errors might.
+fn is_used(context: &Context, name: &str) -> Result<bool> {
+    let set = context.folder()?.load().set;
+    Ok(set.is_none_or(|set| {
+        set.sandboxes.values().flat_map(|policy| &policy.providers).any(|item| item.name == name)
+    }))
 }
 
 fn add(context: &Context, arguments: &Add) -> Result<()> {
@@ -107,15 +121,15 @@ fn add(context: &Context, arguments: &Add) -> Result<()> {
     let hosts = arguments.host.iter().map(|host| {
         NewRule::parse(Action::Allow, host).map(|rule| (rule.host, *rule.ports.ranges()[0].start()))
     });
-    let places = (arguments.header.iter().map(|name| Place::Header(name.to_string())))
-        .chain(arguments.basic.then_some(Place::Basic))
-        .chain(arguments.query.iter().cloned().map(Place::Query))
-        .chain(arguments.path.iter().cloned().map(Place::Path));
+    let places = (arguments.header.iter().map(|name| KeyLocation::Header(name.to_string())))
+        .chain(arguments.basic.then_some(KeyLocation::Basic))
+        .chain(arguments.query.iter().cloned().map(KeyLocation::Query))
+        .chain(arguments.path.iter().cloned().map(KeyLocation::Path));
     replace(&mut profile.variables, arguments.env.clone());
     replace(&mut profile.hosts, hosts.collect::<Result<_>>()?);
     replace(&mut profile.places, places.collect());
     if profile.places.is_empty() {
-        profile.places.push(Place::Header("authorization".into()));
+        profile.places.push(KeyLocation::Header("authorization".into()));
     }
     Registry::check(&arguments.name, &profile)?;
     let supply = match (&arguments.from_env, &arguments.from_command) {

@@ -11,10 +11,11 @@ use super::{
 };
 use crate::{
     os::{
+        Traced,
         privilege::{Account, is_root},
         text::{counted, printable},
     },
-    sandbox::{self, Choice, Exit, Finished, Options, Publish, Throwaway},
+    sandbox::{self, Choice, Exit, Finished, Options, Publish, TemporaryHome},
     workload::Summary,
 };
 
@@ -31,8 +32,8 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
         (Some(user), _) if user.uid != Account::current()?.uid => bail!("only root can use --user"),
         (_, owner) => owner.clone().map_or_else(Account::current, Ok)?,
     };
-    let keeper = context.enter_with_keeper()?;
-    let throwaway = context.policy_file.as_ref().map(|_| Throwaway::new(&context.home)).transpose()?;
+    let jailer = context.enter_with_jailer()?;
+    let throwaway = context.policy_file.as_ref().map(|_| TemporaryHome::new(&context.home)).transpose()?;
     let folder = context.folder()?;
     let own_gateway = [
         "--listen".into(),
@@ -52,8 +53,9 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
         other_home: throwaway.as_ref().map(|_| context.home.clone()),
     };
     let home = throwaway.as_ref().map_or(&context.home, |throwaway| &throwaway.0);
-    let Finished { exit, summary } = sandbox::run(home, &folder, options, keeper)?;
-    let _ = std::io::Write::write_all(&mut std::io::stderr(), describe(&summary).as_bytes());
+    let Finished { exit, summary } = sandbox::run(home, &folder, options, jailer)?;
+    std::io::Write::write_all(&mut std::io::stderr(), describe(&summary).as_bytes())
+        .traced("printing the summary");
     drop(throwaway);
     let denied = !summary.denials.is_empty() || summary.others > 0;
     if arguments.fail_on_deny && exit == Exit::Status(0) && (denied || summary.partial) {

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Context, table};
 use crate::{
-    control::{Client, Request},
+    api::control::{Client, Request},
     policy::{Action, Folder, Policy},
     sandbox::view::SYSTEM,
 };

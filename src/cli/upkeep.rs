@@ -35,7 +35,7 @@ pub fn doctor(context: &Context) -> Result<u8> {
 }
 
 pub fn cleanup(context: &Context, dry_run: bool, yes: bool) -> Result<u8> {
-    let keeper = context.enter_with_keeper()?;
+    let jailer = context.enter_with_jailer()?;
     let plan = Plan::make(&context.home);
     let list = |title: &str, items: &[Item]| match items {
         [] => String::new(),
@@ -57,7 +57,7 @@ pub fn cleanup(context: &Context, dry_run: bool, yes: bool) -> Result<u8> {
         let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
         ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was removed");
     }
-    let removed = plan.carry_out(&context.home, keeper)?;
+    let removed = plan.carry_out(&context.home, jailer)?;
     context.print(&json!({ "removed": removed, "keep": plan.keep }), || {
         format!("removed {}; `openshell logs policy --all` has the receipt", counted(removed.len(), "item"))
     })

@@ -42,7 +42,7 @@ impl Home {
             Self::make_private(&folder).with_context(|| format!("creating {}", folder.display()))?;
         }
         let state = fs::metadata(self.state(""))?;
-        let ours = state.uid() == nix::unistd::geteuid().as_raw() && state.mode() & 0o022 == 0;
+        let ours = state.uid() == crate::os::privilege::effective_uid() && state.mode() & 0o022 == 0;
         ensure!(
             ours,
             "{} holds keys, so it must belong to you, and be writable by you alone",

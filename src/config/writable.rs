@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::Home;
-use crate::os::{paths::Trail, text::short_hash};
+use crate::os::{paths::RealPath, text::short_hash};
 
 impl Home {
     /// Holds one file for each path, named by its hash, so that no lookup reads the whole record.
@@ -29,7 +29,7 @@ impl Home {
 
     /// The recorded path that holds `path`, or holds a symlink on the way to it.
     pub fn writable_above(&self, path: &Path) -> Option<PathBuf> {
-        let Trail { end, links } = Trail::follow(path);
+        let RealPath { end, links } = RealPath::follow(path);
         let mut candidates = links.iter().chain([&end]).flat_map(|step| step.ancestors());
         candidates.find(|above| self.writable_entry(above).exists()).map(Path::to_owned)
     }

@@ -16,7 +16,7 @@ use super::{Profile, Registry, Secret, Supply, Swap};
 use crate::{
     config::{Home, Launcher},
     net::{Target, http::RequestHead},
-    os::paths::Stamp,
+    os::{self, paths::Stamp},
     policy::Policy,
 };
 
@@ -61,7 +61,7 @@ impl Keys {
     ) -> Result<Vec<Swap>> {
         let mut swaps = Vec::new();
         for name in policy.providers.iter().map(|provider| &provider.name) {
-            let key = self.key(&policy.name, name)?.filter(|key| key.profile.serves(target));
+            let key = self.key(&policy.name, name).await?.filter(|key| key.profile.serves(target));
             if let Some(key) =
                 key.filter(|key| Swap::is_wanted(request, &key.profile.places, &key.placeholder))
             {
@@ -77,31 +77,40 @@ impl Keys {
         Ok(swaps)
     }
 
-    fn key(&self, sandbox: &Arc<str>, name: &str) -> Result<Option<Arc<Key>>> {
-        let stamp = Stamp::of(Registry::path(&self.home));
-        let (mut known, id) = (self.known.lock(), (sandbox.clone(), name.to_owned()));
-        if known.stamp != stamp {
-            *known = Known { stamp, keys: HashMap::new() };
-        }
-        if let Some(key) = known.keys.get(&id) {
+    async fn key(&self, sandbox: &Arc<str>, name: &str) -> Result<Option<Arc<Key>>> {
+        let (stamp, id) = (Stamp::of(Registry::path(&self.home)), (sandbox.clone(), name.to_owned()));
+        if let Some(key) = self.known.lock().as_of(stamp).get(&id) {
             return Ok(key.clone());
         }
-        let registry = Registry::load(&self.home)?;
-        let key = registry.profile(name).map(|profile| {
-            let placeholder = Registry::placeholder(&self.home, sandbox, name, &profile)?;
-            anyhow::Ok(Arc::new(Key {
-                profile,
-                placeholder,
-                supply: registry.supply(name).cloned(),
-                search_path: registry.search_path(name).into(),
-                fetched: tokio::sync::Mutex::default(),
-            }))
-        });
-        Ok(known.keys.entry(id).or_insert(key.transpose()?).clone())
+        let (home, (sandbox, name)) = (self.home.clone(), id.clone());
+        let key = os::unblock(move || Key::load(&home, &sandbox, &name)).await?;
+        Ok(self.known.lock().as_of(stamp).entry(id).or_insert(key.map(Arc::new)).clone())
+    }
+}
+
+impl Known {
+    /// Forgets all if the registry has changed.
+    fn as_of(&mut self, stamp: Option<Stamp>) -> &mut HashMap<(Arc<str>, String), Option<Arc<Key>>> {
+        if self.stamp != stamp {
+            *self = Self { stamp, keys: HashMap::new() };
+        }
+        &mut self.keys
     }
 }
 
 impl Key {
+    fn load(home: &Home, sandbox: &str, name: &str) -> Result<Option<Self>> {
+        let registry = Registry::load(home)?;
+        let Some(profile) = registry.profile(name) else { return Ok(None) };
+        Ok(Some(Self {
+            placeholder: Registry::placeholder(home, sandbox, name, &profile)?,
+            profile,
+            supply: registry.supply(name).cloned(),
+            search_path: registry.search_path(name).into(),
+            fetched: tokio::sync::Mutex::default(),
+        }))
+    }
+
     async fn secret(&self, home: &Home) -> Result<Secret> {
         match self.supply.as_ref().context("it was removed; `openshell provider add` puts it back")? {
             // The file may have been edited by hand.
@@ -132,11 +141,12 @@ impl Key {
 
     /// The first line that a command prints, as `pass` has it. What else it says could hold the key, and is dropped.
     async fn run(&self, home: &Home, command: &str) -> Result<Secret> {
-        let launcher = match self.search_path.is_empty() {
-            true => Launcher::from_usual_folders(home),
-            false => Launcher::new(home, self.search_path.iter().cloned()),
-        };
-        let mut shell = tokio::process::Command::from(launcher.shell(command)?);
+        let (home, search_path, command) = (home.clone(), self.search_path.clone(), command.to_owned());
+        let vetted = os::unblock(move || match search_path.is_empty() {
+            true => Launcher::from_usual_folders(&home).shell(&command),
+            false => Launcher::new(&home, search_path).shell(&command),
+        });
+        let mut shell = tokio::process::Command::from(vetted.await?);
         shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
         let (mut child, mut output) = (shell.spawn()?, String::new());
         child.stdout.take().context("no pipe")?.take(1 << 16).read_to_string(&mut output).await?;

@@ -9,7 +9,7 @@ mod trust;
 
 pub use authority::{Authorities, Authority};
 pub use keys::Keys;
-pub use profiles::{Place, Profile};
+pub use profiles::{KeyLocation, Profile};
 pub use registry::{Registry, Secret, Supply};
 pub use swap::Swap;
 pub use trust::Trust;

@@ -8,7 +8,7 @@ use crate::{net::Target, policy::HostPattern};
 pub struct Profile {
     pub variables: Vec<String>,
     pub hosts: Vec<(HostPattern, u16)>,
-    pub places: Vec<Place>,
+    pub places: Vec<KeyLocation>,
     /// Clients check a key's look, so the placeholder has this start, and this many characters after it.
     pub shape: (String, usize),
 }
@@ -16,7 +16,7 @@ pub struct Profile {
 /// The only places in a request where the placeholder is replaced.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Place {
+pub enum KeyLocation {
     /// The whole value, or what follows a scheme such as `Bearer`.
     Header(String),
     /// The user or the password of `Authorization: Basic`.
@@ -31,7 +31,7 @@ impl Profile {
         ["anthropic", "brave", "gemini", "github", "openai", "perplexity", "slack", "slack-app", "telegram"];
 
     pub fn built_in(name: &str) -> Option<Self> {
-        let header = |name: &str| Place::Header(name.into());
+        let header = |name: &str| KeyLocation::Header(name.into());
         let bearer = || header("authorization");
         let (variables, hosts, places, shape) = match name {
             "anthropic" => (
@@ -46,13 +46,13 @@ impl Profile {
             "gemini" => (
                 "GEMINI_API_KEY",
                 "generativelanguage.googleapis.com",
-                vec![header("x-goog-api-key"), Place::Query("key".into()), bearer()],
+                vec![header("x-goog-api-key"), KeyLocation::Query("key".into()), bearer()],
                 ("AIza", 35),
             ),
             "github" => (
                 "GITHUB_TOKEN GH_TOKEN",
                 "github.com api.github.com uploads.github.com codeload.github.com raw.githubusercontent.com",
-                vec![bearer(), Place::Basic],
+                vec![bearer(), KeyLocation::Basic],
                 ("ghp_", 36),
             ),
             "openai" => ("OPENAI_API_KEY", "api.openai.com", vec![bearer()], ("sk-proj-", 48)),
@@ -69,7 +69,7 @@ impl Profile {
             "telegram" => (
                 "TELEGRAM_BOT_TOKEN",
                 "api.telegram.org",
-                vec![Place::Path("/bot".into()), Place::Path("/file/bot".into())],
+                vec![KeyLocation::Path("/bot".into()), KeyLocation::Path("/file/bot".into())],
                 ("1000000000:AA", 33),
             ),
             _ => return None,

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::{Place, Secret};
+use super::{KeyLocation, Secret};
 use crate::net::http::{Headers, RequestHead};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b':');
@@ -21,7 +21,7 @@ impl Swap {
         Self { placeholder, secret, encoded: Vec::new() }
     }
 
-    pub fn is_wanted(request: &RequestHead, places: &[Place], placeholder: &str) -> bool {
+    pub fn is_wanted(request: &RequestHead, places: &[KeyLocation], placeholder: &str) -> bool {
         places.iter().any(|place| {
             let mut values = header_of(place).into_iter().flat_map(|name| request.headers.get_all(name));
             values.any(|value| in_header(place, value, placeholder, "").is_some())
@@ -30,7 +30,7 @@ impl Swap {
     }
 
     /// A `Secret` holds only visible ASCII, so it can't break out of a header.
-    pub fn apply(&mut self, request: &mut RequestHead, places: &[Place]) {
+    pub fn apply(&mut self, request: &mut RequestHead, places: &[KeyLocation]) {
         for place in places {
             if let Some(name) = header_of(place) {
                 request.headers.get_all_mut(name).for_each(|value| self.apply_to_header(place, value));
@@ -60,9 +60,9 @@ impl Swap {
         }
     }
 
-    fn apply_to_header(&mut self, place: &Place, value: &mut Bytes) {
+    fn apply_to_header(&mut self, place: &KeyLocation, value: &mut Bytes) {
         let Some(swapped) = in_header(place, value, &self.placeholder, &self.secret.0) else { return };
-        if *place == Place::Basic {
+        if *place == KeyLocation::Basic {
             let bare = |text: &str| text.rsplit(' ').next().unwrap_or(text).trim_end_matches('=').to_owned();
             self.encoded.push((bare(&swapped), bare(&String::from_utf8_lossy(value))));
         }
@@ -70,18 +70,18 @@ impl Swap {
     }
 }
 
-fn header_of(place: &Place) -> Option<&str> {
+fn header_of(place: &KeyLocation) -> Option<&str> {
     match place {
-        Place::Header(name) => Some(name),
-        Place::Basic => Some("authorization"),
+        KeyLocation::Header(name) => Some(name),
+        KeyLocation::Basic => Some("authorization"),
         _ => None,
     }
 }
 
-fn in_header(place: &Place, value: &[u8], old: &str, new: &str) -> Option<String> {
+fn in_header(place: &KeyLocation, value: &[u8], old: &str, new: &str) -> Option<String> {
     let text = str::from_utf8(value).ok()?;
     let (scheme, credentials) = text.split_at(text.find(' ').map_or(0, |space| space + 1));
-    if *place != Place::Basic {
+    if *place != KeyLocation::Basic {
         return (credentials == old).then(|| format!("{scheme}{new}"));
     }
     let pair = String::from_utf8(BASE64_STANDARD.decode(credentials).ok()?)
@@ -95,11 +95,11 @@ fn in_header(place: &Place, value: &[u8], old: &str, new: &str) -> Option<String
     Some(format!("{scheme}{}", BASE64_STANDARD.encode(pair)))
 }
 
-fn in_target(place: &Place, target: &str, old: &str, new: &str) -> Option<String> {
+fn in_target(place: &KeyLocation, target: &str, old: &str, new: &str) -> Option<String> {
     let (is_old, new) =
         (|text: &str| percent_decode_str(text).eq(old.bytes()), utf8_percent_encode(new, ESCAPED));
     match place {
-        Place::Query(name) => {
+        KeyLocation::Query(name) => {
             let (path, query) = target.split_once('?')?;
             let mut pairs: Vec<_> = query.split('&').map(String::from).collect();
             *pairs.iter_mut().find(|pair| {
@@ -107,7 +107,7 @@ fn in_target(place: &Place, target: &str, old: &str, new: &str) -> Option<String
             })? = format!("{name}={new}");
             Some(format!("{path}?{}", pairs.join("&")))
         }
-        Place::Path(start) => {
+        KeyLocation::Path(start) => {
             let rest = target.strip_prefix(start)?;
             let (segment, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
             is_old(segment).then(|| format!("{start}{new}{rest}"))
@@ -122,10 +122,10 @@ mod tests {
 
     fn swapped(target: &str, headers: &[(&str, &str)]) -> String {
         let places = [
-            Place::Header("authorization".into()),
-            Place::Basic,
-            Place::Query("key".into()),
-            Place::Path("/bot".into()),
+            KeyLocation::Header("authorization".into()),
+            KeyLocation::Basic,
+            KeyLocation::Query("key".into()),
+            KeyLocation::Path("/bot".into()),
         ];
         let headers = headers.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
         let mut request = RequestHead { path: target.into(), headers, ..RequestHead::default() };

@@ -28,7 +28,7 @@ use super::{
 use crate::{
     audit::{Faults, Part},
     net::Name,
-    os::paths::Stamp,
+    os::{self, paths::Stamp},
 };
 
 /// How long a connection waits for IPv6 addresses once it has IPv4 ones. Some resolvers never answer for IPv6.
@@ -41,6 +41,8 @@ pub struct Resolver {
     /// The gateway dials through another proxy, so the host may well be unable to resolve outside names.
     pub proxied: bool,
     system: Mutex<Option<Arc<System>>>,
+    /// Held while the files are read, so that many lookups read them once.
+    reading: tokio::sync::Mutex<()>,
     /// When a connection last waited in vain for a name's IPv6 addresses.
     ipv6_missed: Mutex<LruCache<Name, Instant>>,
     faults: Arc<Faults>,
@@ -60,11 +62,11 @@ struct System {
 impl Resolver {
     pub fn new(proxied: bool, faults: Arc<Faults>) -> Self {
         let ipv6_missed = Mutex::new(LruCache::new(const { NonZero::new(1024).unwrap() }));
-        Self { proxied, system: Mutex::default(), ipv6_missed, faults }
+        Self { proxied, system: Mutex::default(), reading: Default::default(), ipv6_missed, faults }
     }
 
     pub async fn lookup(&self, name: &Name, kind: RecordType) -> Arc<Answer> {
-        match self.system() {
+        match self.system().await {
             Ok(system) => self.lookup_in(&system, name, kind).await,
             Err(error) => self.failed(name, &error),
         }
@@ -72,7 +74,7 @@ impl Resolver {
 
     /// Both families, by turns.
     pub async fn addresses(&self, name: &Name) -> Result<Vec<IpAddr>, String> {
-        let system = self.system().map_err(|error| format!("the lookup of {name} failed: {error}"))?;
+        let system = self.system().await.map_err(|error| format!("the lookup of {name} failed: {error}"))?;
         let (v4, v6) = match system.lookups.last(name, AAAA) {
             Some(v6) if v6.is_fresh() => (self.lookup_in(&system, name, A).await, Some(v6)),
             stale => {
@@ -176,20 +178,30 @@ impl Resolver {
     }
 
     /// Follows changes to the host's files, as when a laptop joins another network.
-    fn system(&self) -> io::Result<Arc<System>> {
-        let stamps = [ResolvConf::PATH, Hosts::PATH].map(Stamp::of);
-        let mut system = self.system.lock();
-        if let Some(system) = system.as_ref().filter(|system| system.stamps == stamps) {
-            return Ok(system.clone());
+    async fn system(&self) -> io::Result<Arc<System>> {
+        let (stamps, proxied) = ([ResolvConf::PATH, Hosts::PATH].map(Stamp::of), self.proxied);
+        let current = || self.system.lock().clone().filter(|system| system.stamps == stamps);
+        if let Some(system) = current() {
+            return Ok(system);
         }
+        let _reading = self.reading.lock().await;
+        if let Some(system) = current() {
+            return Ok(system);
+        }
+        let fresh = Arc::new(os::unblock(move || System::read(stamps, proxied)).await?);
+        Ok(self.system.lock().insert(fresh).clone())
+    }
+}
+
+impl System {
+    fn read(stamps: [Option<Stamp>; 2], proxied: bool) -> io::Result<Self> {
         let mut conf = ResolvConf::parse(&read_if_present(ResolvConf::PATH)?);
         conf.search.get_or_insert_with(|| domain_of_hostname().into_iter().collect());
-        if self.proxied {
+        if proxied {
             (conf.timeout, conf.attempts) = (Duration::from_secs(1), 1);
         }
         let hosts = Hosts::parse(&read_if_present(Hosts::PATH)?);
-        let fresh = System { stamps, conf, hosts, lookups: Cache::new(), queries: Cache::new() };
-        Ok(system.insert(Arc::new(fresh)).clone())
+        Ok(Self { stamps, conf, hosts, lookups: Cache::new(), queries: Cache::new() })
     }
 }
 

@@ -113,9 +113,12 @@ impl Responder<'_> {
         let host = if kind == RecordType::SRV { service_host(&name) } else { None };
         let decision = self.network.best_for(host.as_ref().unwrap_or(&name), self.audit);
         let passes = decision.outcome.passes();
-        let base = self.before_search_domain(&name).filter(|_| !passes);
+        let is_asked_by_rule = decision.outcome == Outcome::Ask && matches!(decision.reason, Reason::Rule(_));
+        let base = self.before_search_domain(&name).filter(|_| !passes && !is_asked_by_rule);
         let harmless =
             base.as_ref().is_some_and(|base| self.network.best_for(base, self.audit).outcome.passes());
+        // `db.corp.lan` may well be the name that was meant, unless `db` is allowed.
+        let base = base.filter(|base| harmless || base.as_str().contains('.'));
         if decision.outcome != Outcome::Allow && !harmless {
             refused(Refused { name: name.to_string(), kind, decision }).await;
         }
@@ -161,7 +164,7 @@ impl Responder<'_> {
             .search
             .iter()
             .filter_map(|domain| name.as_str().strip_suffix(domain.as_str())?.strip_suffix('.'));
-        starts.min_by_key(|start| start.len()).filter(|start| start.contains('.'))?.parse().ok()
+        starts.min_by_key(|start| start.len())?.parse().ok()
     }
 
     /// The same, for a search domain that we were not told of.

@@ -1,7 +1,7 @@
 //! The daemon's wiring.
 
 mod notify;
-mod succession;
+mod takeover;
 mod webhook;
 
 use std::net::{SocketAddr, TcpListener};
@@ -10,12 +10,12 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
+    api::control::{Server, Shutdown},
+    api::web,
     config::{Home, Settings},
-    control::{Farewell, Server},
     os::{self, privilege},
     policy::Folder,
     runtime::{Endpoints, Runtime},
-    web,
 };
 
 pub struct Options {
@@ -33,14 +33,9 @@ pub fn serve(home: Home, source: Folder, options: Options) -> Result<std::conver
         os::raw::close_others(&[]);
         rustix::process::setsid()?;
     }
-    nix::sys::signal::SigSet::empty().thread_set_mask()?;
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .with_max_level(tracing::Level::INFO)
-        .init();
+    os::signals::unblock_all()?;
     let settings = Settings::load(&home)?;
-    let _lock = succession::claim(&home, options.replace)?;
+    let _lock = takeover::claim(&home, options.replace)?;
 
     let listen = options.listen.unwrap_or(settings.listen);
     let dashboard = TcpListener::bind(listen)
@@ -91,11 +86,11 @@ pub fn serve(home: Home, source: Folder, options: Options) -> Result<std::conver
             }
             loop {
                 tokio::select! {
-                    _ = terminate.recv() => control.exit(Farewell::Leaving),
-                    _ = interrupt.recv() => control.exit(Farewell::Leaving),
+                    _ = terminate.recv() => control.exit(Shutdown::Leaving),
+                    _ = interrupt.recv() => control.exit(Shutdown::Leaving),
                     _ = hangup.recv() => {
                         let runtime = runtime.clone();
-                        tokio::task::spawn_blocking(move || runtime.reload());
+                        tokio::task::spawn_blocking(move || runtime.policies.reload());
                     }
                 }
             }

@@ -1,4 +1,6 @@
 //! Tells a service manager that the gateway is ready, as sd_notify(3) does.
+//!
+//! The sd-notify crate can't reach an abstract socket, which systemd uses in containers.
 
 use std::{
     ffi::OsStr,

@@ -94,15 +94,7 @@ impl Headers {
     }
 
     pub fn content_length(&self) -> Result<Option<u64>, BadLength> {
-        let number = |text: &[u8]| {
-            str::from_utf8(text).ok().filter(|text| !text.starts_with('+'))?.parse::<u64>().ok()
-        };
-        let mut lengths = self.get_all("content-length").map(number);
-        match lengths.next() {
-            None => Ok(None),
-            Some(first @ Some(_)) if lengths.all(|other| other == first) => Ok(first),
-            Some(_) => Err(BadLength),
-        }
+        one_length(self.get_all("content-length"))
     }
 
     /// Roughly how many bytes of memory they take.
@@ -114,6 +106,18 @@ impl Headers {
 impl<N: Into<Bytes>, V: Into<Bytes>> FromIterator<(N, V)> for Headers {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
         Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+/// The number that all of these values of `Content-Length` are.
+pub fn one_length<'a>(values: impl Iterator<Item = &'a [u8]>) -> Result<Option<u64>, BadLength> {
+    let number =
+        |text: &[u8]| str::from_utf8(text).ok().filter(|text| !text.starts_with('+'))?.parse::<u64>().ok();
+    let mut lengths = values.map(number);
+    match lengths.next() {
+        None => Ok(None),
+        Some(first @ Some(_)) if lengths.all(|other| other == first) => Ok(first),
+        Some(_) => Err(BadLength),
     }
 }
 

@@ -9,13 +9,13 @@ use anyhow::{Context, Result};
 
 /// A process's place in one hierarchy.
 #[derive(Debug, Clone)]
-pub struct Place {
+pub struct CgroupPath {
     /// As `/proc/PID/cgroup` names it.
     pub name: PathBuf,
     pub folder: PathBuf,
 }
 
-impl Place {
+impl CgroupPath {
     /// In the cgroup2 hierarchy, or in that of a version 1 `controller`.
     pub fn of(pid: i32, controller: Option<&str>) -> Result<Self> {
         let places = fs::read_to_string(format!("/proc/{pid}/cgroup"))
@@ -57,6 +57,11 @@ pub fn name_in<'t>(text: &'t str, controller: Option<&str>) -> Option<&'t Path> 
     })
 }
 
+/// Whether the text of a `/proc/PID/cgroup` puts the process in `cgroup` or beneath it.
+pub fn is_member(text: &str, cgroup: &str) -> bool {
+    name_in(text, None).is_some_and(|name| name.starts_with(cgroup))
+}
+
 /// The processes in a cgroup and beneath it.
 pub fn members(folder: &Path) -> io::Result<Vec<u32>> {
     let mut pids: Vec<u32> = fs::read_to_string(folder.join("cgroup.procs"))?
@@ -83,6 +88,12 @@ fn lists(list: &str, wanted: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_neighbouring_cgroup_is_no_member() {
+        assert!(is_member("1:cpu:/\n0::/run/a\n", "/run"));
+        assert!(!["0::/run2\n", "0::/run\r\n"].iter().any(|text| is_member(text, "/run")));
+    }
 
     #[test]
     fn each_hierarchy_has_its_own_name() {

@@ -77,6 +77,15 @@ impl Channel {
 
     /// Fails with `UnexpectedEof` once the other end has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        self.receive_up_to(MAX_MESSAGE)
+    }
+
+    /// Refuses a message of more than `most` bytes, and closes any descriptors that come with it.
+    pub fn receive_small<T: DeserializeOwned>(&self, most: usize) -> io::Result<T> {
+        Ok(self.receive_up_to(most)?.0)
+    }
+
+    fn receive_up_to<T: DeserializeOwned>(&self, most: usize) -> io::Result<(T, Vec<OwnedFd>)> {
         let mut length = [0; 4];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -96,7 +105,7 @@ impl Channel {
         }
         (&self.0).read_exact(&mut length[head.bytes..])?;
         let length = u32::from_le_bytes(length) as usize;
-        if length > MAX_MESSAGE {
+        if length > most {
             return Err(io::Error::other("the message is too long"));
         }
         let mut bytes = vec![0; length];

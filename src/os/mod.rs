@@ -2,12 +2,19 @@
 
 pub mod cgroup;
 pub mod channel;
+pub mod logging;
 pub mod mounts;
+pub mod namespaces;
+pub mod netlink;
 pub mod paths;
 pub mod privilege;
 pub mod raw;
+pub mod seccomp;
+pub mod signals;
 pub mod socket_table;
 pub mod text;
+
+pub use logging::Traced;
 
 /// The same in every process of one build. It is no defence against a chosen collision.
 pub fn fingerprint(value: impl std::hash::Hash) -> u64 {
@@ -83,18 +90,6 @@ pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
     tokio::task::spawn_blocking(work)
         .await
         .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-}
-
-/// For a result that nothing else depends on.
-pub trait Traced<T> {
-    /// Traces an error at the debug level, which `OPENSHELL_LOG=debug` shows. `doing` says what failed.
-    fn traced(self, doing: &str) -> Option<T>;
-}
-
-impl<T, E: std::fmt::Display> Traced<T> for Result<T, E> {
-    fn traced(self, doing: &str) -> Option<T> {
-        self.inspect_err(|error| tracing::debug!("{doing}: {error:#}")).ok()
-    }
 }
 
 pub fn interface_index(name: &str) -> Option<u32> {

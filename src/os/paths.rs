@@ -15,7 +15,7 @@ use super::text::{is_hex, random_hex};
 
 /// Where a path leads, whether or not its end exists.
 #[derive(Debug, Clone, Default)]
-pub struct Trail {
+pub struct RealPath {
     pub end: PathBuf,
     /// Every symbolic link on the way, each by its own resolved path.
     pub links: Vec<PathBuf>,
@@ -29,7 +29,7 @@ pub struct Stamp {
     changed: (i64, i64),
 }
 
-impl Trail {
+impl RealPath {
     /// Follows an absolute path. A loop of links ends the walk at the link.
     pub fn follow(path: &Path) -> Self {
         Self::follow_by(path, &|path| fs::read_link(path).ok())
@@ -37,9 +37,9 @@ impl Trail {
 
     /// The same, in a tree where `read_link` tells what is a link.
     pub fn follow_by(path: &Path, read_link: &dyn Fn(&Path) -> Option<PathBuf>) -> Self {
-        let mut trail = Self { end: "/".into(), links: Vec::new() };
-        trail.walk(path, read_link);
-        trail
+        let mut real_path = Self { end: "/".into(), links: Vec::new() };
+        real_path.walk(path, read_link);
+        real_path
     }
 
     fn walk(&mut self, path: &Path, read_link: &dyn Fn(&Path) -> Option<PathBuf>) {
@@ -123,7 +123,7 @@ pub fn write_whole_if(
     mode: u32,
     still_wanted: impl FnOnce() -> bool,
 ) -> io::Result<()> {
-    let path = Trail::follow(&std::path::absolute(path)?).end;
+    let path = RealPath::follow(&std::path::absolute(path)?).end;
     let temporary = path.with_file_name(format!(".{}.tmp", random_hex(6)));
     let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&temporary)?;
     let written = file
@@ -163,8 +163,8 @@ mod tests {
         fs::create_dir_all(root.join("real/deep")).unwrap();
         std::os::unix::fs::symlink("real/deep", root.join("link")).unwrap();
         std::os::unix::fs::symlink("loop", root.join("loop")).unwrap();
-        let trail = Trail::follow(&root.join("link/../missing/x"));
-        assert_eq!((trail.end, trail.links), (root.join("real/missing/x"), vec![root.join("link")]));
-        assert_eq!(Trail::follow(&root.join("loop")).end, root.join("loop"));
+        let real_path = RealPath::follow(&root.join("link/../missing/x"));
+        assert_eq!((real_path.end, real_path.links), (root.join("real/missing/x"), vec![root.join("link")]));
+        assert_eq!(RealPath::follow(&root.join("loop")).end, root.join("loop"));
     }
 }

@@ -71,8 +71,17 @@ pub fn is_root() -> bool {
     unistd::geteuid().is_root()
 }
 
+pub fn effective_uid() -> u32 {
+    unistd::geteuid().as_raw()
+}
+
 /// Becomes `account`, if given, and leaves this process and all that it starts with no capability.
 pub fn drop_all(account: Option<&Account>) -> io::Result<()> {
+    keep_only(CapabilitySet::empty(), account)
+}
+
+/// Gives up every other capability for good. A program that this process starts gets none.
+pub fn keep_only(kept: CapabilitySet, account: Option<&Account>) -> io::Result<()> {
     if thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
         for bit in 0..64 {
             match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
@@ -82,7 +91,10 @@ pub fn drop_all(account: Option<&Account>) -> io::Result<()> {
         }
     }
     account.map_or(Ok(()), Account::assume)?;
-    let none = CapabilitySet::empty();
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    let kept = kept & thread::capabilities(None)?.permitted;
+    thread::set_capabilities(
+        None,
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+    )?;
     Ok(thread::set_no_new_privs(true)?)
 }

@@ -1,4 +1,4 @@
-//! The system calls that no library here wraps safely. With `capture::pod`, this is all of the crate's `unsafe`.
+//! The system calls that no library here wraps safely. With `jailer::ebpf::pod`, this is all of the crate's `unsafe`.
 #![allow(unsafe_code)]
 
 use std::{
@@ -10,6 +10,7 @@ use std::{
 };
 
 use nix::sys::signal::{SigHandler, Signal};
+use rustix::mount::MountAttrFlags;
 use tokio::io::{Interest, unix::AsyncFd};
 
 /// Whether any process has the file open for writing. Only its owner can ask; for others this is false.
@@ -40,14 +41,14 @@ pub fn fork(child: impl FnOnce() -> i32) -> io::Result<i32> {
 
 /// Like `fork`, into new namespaces and a cgroup. Returns the child's pid and a pidfd.
 pub fn fork_into(
-    namespaces: i32,
+    namespaces: super::namespaces::Namespaces,
     cgroup: BorrowedFd,
     child: impl FnOnce() -> i32,
 ) -> io::Result<(i32, OwnedFd)> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     let mut pidfd: i32 = -1;
     // The fields of `struct clone_args`: flags, pidfd, two thread ids, exit signal, five unused, cgroup.
-    let flags = u64::from((namespaces | libc::CLONE_PIDFD) as u32) | CLONE_INTO_CGROUP;
+    let flags = u64::from((namespaces.bits() | libc::CLONE_PIDFD) as u32) | CLONE_INTO_CGROUP;
     let mut args = [0u64; 11];
     (args[0], args[1], args[4], args[10]) =
         (flags, (&raw mut pidfd) as u64, libc::SIGCHLD as u64, cgroup.as_raw_fd() as u64);
@@ -91,14 +92,22 @@ pub fn is_ignored(signal: Signal) -> bool {
 /// Has a signal ignored, or restores its default action.
 pub fn set_ignored(signal: Signal, ignored: bool) {
     // SAFETY: neither disposition runs any code of ours.
-    let _ = unsafe {
+    let result = unsafe {
         nix::sys::signal::signal(signal, if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl })
     };
+    if !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP) {
+        super::Traced::traced(result, "setting a signal's action");
+    }
 }
 
 /// Sets and clears `MOUNT_ATTR_*` flags on a mount and all beneath it.
-pub fn mount_setattr(mount: BorrowedFd, set: u64, clear: u64, recursive: bool) -> io::Result<()> {
-    let attributes: [u64; 4] = [set, clear, 0, 0];
+pub fn mount_setattr(
+    mount: BorrowedFd,
+    set: MountAttrFlags,
+    clear: MountAttrFlags,
+    recursive: bool,
+) -> io::Result<()> {
+    let attributes: [u64; 4] = [set.bits().into(), clear.bits().into(), 0, 0];
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     // SAFETY: `attributes` has the layout and size of `struct mount_attr`, and the path is a C string.
     check(unsafe {

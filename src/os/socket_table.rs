@@ -5,13 +5,14 @@
 
 use std::{io, net::SocketAddr, os::fd::OwnedFd};
 
-use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
 use netlink_packet_sock_diag::{
     AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage, TCP_LISTEN,
     inet::{ExtensionFlags, InetRequest, SocketId, StateFlags},
 };
 use parking_lot::Mutex;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+
+use super::netlink;
 
 /// The TCP sockets of the network namespace in which it was opened.
 pub struct SocketTable(Mutex<OwnedFd>);
@@ -50,23 +51,13 @@ impl SocketTable {
                 cookie: [0xff; 8],
             },
         };
-        let mut message = NetlinkMessage::from(SockDiagMessage::InetRequest(request));
-        message.header.flags = NLM_F_REQUEST;
-        message.finalize();
-        let mut bytes = [0; 1024];
-        message.serialize(&mut bytes[..message.buffer_len()]);
-
-        let socket = self.0.lock();
-        net::send(&*socket, &bytes[..message.buffer_len()], SendFlags::DONTWAIT)?;
-        // The kernel has queued its answer by the time that `send` returns.
-        let (length, _) = net::recv(&*socket, &mut bytes, RecvFlags::DONTWAIT)?;
-        match NetlinkMessage::deserialize(&bytes[..length]).map_err(io::Error::other)?.payload {
+        match netlink::request(&*self.0.lock(), 0, SockDiagMessage::InetRequest(request)) {
             // Where no connection matches, the kernel falls back to a listener on the same port.
-            NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(found)) => {
+            Ok(Some(SockDiagMessage::InetResponse(found))) => {
                 Ok((found.header.state != TCP_LISTEN).then_some(found.header.inode))
             }
-            NetlinkPayload::Error(error) if error.to_io().kind() == io::ErrorKind::NotFound => Ok(None),
-            _ => Err(io::ErrorKind::InvalidData.into()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.and(Err(io::ErrorKind::InvalidData.into())),
         }
     }
 }

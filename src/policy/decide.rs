@@ -66,6 +66,34 @@ pub enum Reason {
     Builtin(Builtin),
 }
 
+/// What decided, as the log's `rule` tells it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Basis<'a> {
+    Default,
+    /// With the rule's host.
+    Rule(Action, &'a str),
+    Provider,
+    /// A person's answer, or the lack of one.
+    Question,
+    /// A guard or a limit.
+    Guard,
+}
+
+impl<'a> Basis<'a> {
+    /// The reverse of `Reason::label`.
+    pub fn of_label(label: &'a str) -> Self {
+        match label.split_once('=') {
+            Some(("network.default", _)) => Self::Default,
+            Some(("network.allow", host)) => Self::Rule(Action::Allow, host),
+            Some(("network.ask", host)) => Self::Rule(Action::Ask, host),
+            Some(("network.deny", host)) => Self::Rule(Action::Deny, host),
+            Some(("providers", _)) => Self::Provider,
+            _ if label.starts_with("ask.") => Self::Question,
+            _ => Self::Guard,
+        }
+    }
+}
+
 impl Network {
     pub fn decide(&self, query: &Query) -> Decision {
         let mut rules = self.rules_for(query.host);

@@ -47,7 +47,7 @@ pub fn edit(
         draft.check()?;
         let changes = draft.changed.iter();
         let changes = changes
-            .map(|(file, new)| Change::between(file, draft.original(file).as_deref(), new.as_deref()))
+            .flat_map(|(file, new)| Change::between(file, draft.original(file).as_deref(), new.as_deref()))
             .collect();
         if !write || draft.write()? {
             return Ok(changes);
@@ -273,13 +273,24 @@ impl Draft {
 }
 
 impl Change {
-    /// The lines from the first that differs to the last.
-    fn between(file: &str, old: Option<&str>, new: Option<&str>) -> Self {
+    /// One for each run of lines that differ.
+    fn between(file: &str, old: Option<&str>, new: Option<&str>) -> Vec<Self> {
         let [old, new] = [old, new].map(|text| text.unwrap_or_default().lines().collect::<Vec<_>>());
-        let head = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
-        let tail = old[head..].iter().rev().zip(new[head..].iter().rev()).take_while(|(a, b)| a == b).count();
-        let [removed, added] = [old, new]
-            .map(|lines| lines[head..lines.len() - tail].iter().map(|line| line.to_string()).collect());
-        Self { file: file.into(), line: head + 1, removed, added }
+        let owned = |lines: &[&str]| lines.iter().map(|line| line.to_string()).collect();
+        let operations = similar::capture_diff_slices(similar::Algorithm::Myers, &old, &new);
+        let hunks = operations.iter().filter(|operation| operation.tag() != similar::DiffTag::Equal);
+        let mut changes: Vec<_> = hunks
+            .map(|hunk| Self {
+                file: file.into(),
+                line: hunk.new_range().start + 1,
+                removed: owned(&old[hunk.old_range()]),
+                added: owned(&new[hunk.new_range()]),
+            })
+            .collect();
+        // An empty file that is made or removed is a change too.
+        if changes.is_empty() {
+            changes.push(Self { file: file.into(), line: 1, removed: Vec::new(), added: Vec::new() });
+        }
+        changes
     }
 }

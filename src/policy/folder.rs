@@ -115,7 +115,10 @@ impl Folder {
         } else if self.frozen {
             return Err(because(&"it was not saved", "reload the policy"));
         }
-        let open = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.path.join(name));
+        let open = File::options()
+            .read(true)
+            .custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32)
+            .open(self.path.join(name));
         let mut file = open.map_err(|error| because(&error, "create it, or correct its name"))?;
         let metadata = file.metadata().map_err(|error| because(&error, "check the disk"))?;
         if !metadata.is_file() {

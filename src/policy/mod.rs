@@ -20,13 +20,13 @@ pub(crate) mod tests;
 mod verdict;
 
 pub use builtin::Builtin;
-pub use decide::{Decision, Outcome, Program, Query, Reason};
+pub use decide::{Basis, Decision, Outcome, Program, Query, Reason};
 pub use edit::{Change, Draft, edit};
 pub use env::{Env, EnvRule};
 pub use files::{Access, FileRule, Files};
 pub use folder::{Folder, Loaded, MAIN};
 pub use globs::Globs;
-pub use model::{Action, Expectation, Limits, Listed, Network, Policy, PolicySet, Probe, Rule};
+pub use model::{Action, Expectation, Listed, Network, Policy, PolicySet, Probe, Rule};
 pub use new_rule::NewRule;
 #[cfg(test)]
 pub(crate) use parse::keys;
@@ -35,3 +35,5 @@ pub use pattern::{Breadth, HostPattern};
 pub use request::{Endpoint, Request, RequestLine, Requester};
 pub use request_path::RequestPath;
 pub use verdict::LOGGED_PATH;
+
+pub use crate::jailer::protocol::Limits;

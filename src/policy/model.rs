@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Env, Files, Globs, HostPattern, index::Index};
+use super::{Env, Files, Globs, HostPattern, Limits, index::Index};
 use crate::{
     net::{PortSet, Target},
     yaml::Source,
@@ -23,6 +23,9 @@ pub struct Policy {
     #[serde(rename = "sandbox")]
     pub name: Arc<str>,
     pub file: Arc<str>,
+    /// False for the empty policy that a run gets once no file defines its sandbox any more.
+    #[serde(skip)]
+    pub is_defined: bool,
     /// What a `policy` command needs to be told, to act on this sandbox.
     #[serde(skip)]
     pub flags: String,
@@ -125,17 +128,6 @@ pub struct Listed {
     pub source: Source,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
-    /// Bytes.
-    pub memory: Option<u64>,
-    pub processes: Option<u32>,
-    /// Cores.
-    pub cpu: Option<f64>,
-    /// Bytes, for each of the folders that are kept in memory.
-    pub tmp: Option<u64>,
-}
-
 /// A question to the policy, from `policy check`, the dashboard or the `tests` section.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Probe {
@@ -177,6 +169,36 @@ impl PolicySet {
                 known.join(", ")
             )
         })
+    }
+}
+
+impl Policy {
+    /// The parts of `new` that differ from this policy, and that a run which is under way can't take on.
+    pub fn changes_for_next_run(&self, new: &Self) -> Vec<&'static str> {
+        // Line numbers move without the meaning changing, so sources are not compared.
+        let names = |list: &[Listed]| list.iter().map(|item| item.name.clone()).collect::<Vec<_>>();
+        let files = |Self { filesystem, .. }: &Self| {
+            let rules: Vec<_> =
+                filesystem.rules.iter().map(|rule| (rule.path.clone(), rule.access)).collect();
+            (filesystem.show_host, filesystem.ephemeral_home, rules)
+        };
+        let variables = |policy: &Self| {
+            policy
+                .env
+                .rules
+                .iter()
+                .map(|rule| (rule.action, rule.pattern.written.clone()))
+                .collect::<Vec<_>>()
+        };
+        let parts = [
+            ("filesystem", files(self) != files(new)),
+            ("env", variables(self) != variables(new)),
+            ("commands", self.commands.as_deref().map(names) != new.commands.as_deref().map(names)),
+            ("limits", self.limits != new.limits),
+            ("providers", names(&self.providers) != names(&new.providers)),
+            ("the trusted certificates", new.network.inspects && !self.network.inspects),
+        ];
+        parts.into_iter().filter(|(_, differs)| *differs && new.is_defined).map(|(name, _)| name).collect()
     }
 }
 

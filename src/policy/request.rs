@@ -72,7 +72,7 @@ impl Policy {
     pub fn decide(&self, request: &Request, who: Requester) -> Decision {
         let denied = |builtin| Decision::denied(Reason::Builtin(builtin));
         let decisions = request.queries(who).map(|query| self.network.decide(&query));
-        let Some(decision) = decisions.min_by_key(|decision| decision.outcome).filter(|_| self.is_defined())
+        let Some(decision) = decisions.min_by_key(|decision| decision.outcome).filter(|_| self.is_defined)
         else {
             return denied(Builtin::GONE);
         };
@@ -98,10 +98,5 @@ impl Policy {
                 Some(request.queries(who).min_by_key(|query| self.network.decide(query).outcome)?.request?.0)
             }
         }
-    }
-
-    /// False for the empty policy that a run gets once its sandbox has been removed from the files.
-    pub fn is_defined(&self) -> bool {
-        !self.file.is_empty()
     }
 }

@@ -9,21 +9,18 @@ mod route;
 pub mod http;
 mod passthrough;
 
+mod client;
 mod downstream;
 mod prefix;
 
-pub mod relay;
-
 mod destination;
 pub mod detect;
-
-mod client;
-
+pub mod relay;
 pub mod upstream;
 
+pub mod busy_poll;
 mod splice;
 
-pub mod busy_poll;
 mod socket;
 
 pub use client::{Client, Proxy};

@@ -22,8 +22,6 @@ use crate::{
 
 /// How long the log line of a connection waits to learn its protocol.
 const LOG_DELAY: Duration = Duration::from_millis(50);
-/// How long an HTTP/2 server's SETTINGS wait for the client's preface.
-const PREFACE_WAIT: Duration = Duration::from_secs(1);
 
 /// A stream that was dialled as raw TCP, and has turned out to be HTTP, or TLS for another name.
 pub struct Rerouted {
@@ -39,7 +37,7 @@ enum Stop {
 
 /// Dials and relays, with no further look at the bytes.
 pub async fn carry(client: &Client, socket: &Socket, mut permit: Permit, prefix: &mut Prefix) {
-    let Some(server) = dial(client, socket, &mut permit, prefix).await else { return };
+    let Some(server) = Box::pin(dial(client, socket, &mut permit, prefix)).await else { return };
     prefix.pass_on(&server).await.traced("sending the first bytes");
     prefix.clear();
     permit.log();
@@ -54,12 +52,12 @@ pub async fn carry_screened(
     destination: &Destination,
     mut permit: Permit,
     prefix: &mut Prefix,
-) -> Option<Rerouted> {
-    let server = dial(client, socket, &mut permit, prefix).await?;
+) -> Option<Box<Rerouted>> {
+    let server = Box::pin(dial(client, socket, &mut permit, prefix)).await?;
     let (connection, screen_passed) = (&client.connection, Latch::default());
     let received_before = connection.traffic.received.load(Relaxed);
     let screened = async {
-        let opening = screen(socket, &server, prefix, &mut permit).await.map_err(Stop::Limit)?;
+        let opening = Box::pin(screen(socket, &server, prefix, &mut permit)).await.map_err(Stop::Limit)?;
         match opening {
             Opening::Other | Opening::Tls(None) => {}
             Opening::Tls(Some(name)) if matches!(&destination.target.host, Host::Name(own) if *own == name) =>
@@ -74,16 +72,17 @@ pub async fn carry_screened(
         prefix.clear();
         Ok(())
     };
-    let (greeted, gone) = (hold_back_settings(&server, &screen_passed), connection.until_client_gone());
+    let (greeted, gone) =
+        (Box::pin(hold_back_settings(&server, &screen_passed)), connection.until_client_gone());
     let stop = relay::both_ways_after(socket, &server, screened, greeted, gone).await.err()?;
     // The client has heard from this server, so it can't be handed to another.
     let server_spoke = connection.traffic.received.load(Relaxed) != received_before;
     let (request, why) = match stop {
         Stop::Detected(opening) if !server_spoke => {
-            return Some(Rerouted {
+            return Some(Box::new(Rerouted {
                 opening,
                 upstream: EarlyUpstream { permit, socket: server, passed: Vec::new() },
-            });
+            }));
         }
         Stop::Detected(Opening::Tls(Some(name))) => {
             (destination.request_for(Host::Name(name), Protocol::Tls), Builtin::MISMATCH)
@@ -98,8 +97,14 @@ pub async fn carry_screened(
 
 /// A failure is logged, and the client gets an RST.
 async fn dial(client: &Client, socket: &Socket, permit: &mut Permit, prefix: &Prefix) -> Option<Socket> {
-    let error = match Box::pin(client.dial(permit)).await {
-        Ok(server) => return Some(server),
+    let error = match client.dial(permit).await {
+        Ok(server) => {
+            if permit.protocol == Protocol::Tcp {
+                socket.expect_urgent_data();
+                server.expect_urgent_data();
+            }
+            return Some(server);
+        }
         Err(error) => error,
     };
     permit.fail(&error);
@@ -157,7 +162,7 @@ async fn hold_back_settings(server: &Socket, screen_passed: &Latch) {
     };
     match (peeked, header) {
         (Ok(9), [0, 0, length, 4, 0, 0, 0, 0, 0]) if length % 6 == 0 => {
-            timeout(PREFACE_WAIT, screen_passed.wait()).await.traced("waiting for an HTTP/2 preface");
+            timeout(OPENING_TIMEOUT, screen_passed.wait()).await.traced("waiting for an HTTP/2 preface");
         }
         (Err(error), _) => _ = server.note_read(Err(error)).traced("reading from the server"),
         _ => {}

@@ -34,7 +34,9 @@ impl Prefix {
     pub fn new(unread: &[u8], budget: &Arc<Budget>) -> Self {
         let mut detector = Detector::default();
         detector.feed(unread);
-        Self { detector, bytes: unread.to_vec(), passed: 0, dropped: None, lease: budget.empty_lease() }
+        // These bytes are in memory already, under the HTTP connection that read them.
+        let lease = budget.charge(unread.len().saturating_sub(FREE));
+        Self { detector, bytes: unread.to_vec(), passed: 0, dropped: None, lease }
     }
 
     /// Reads once. False means a FIN.

@@ -1,4 +1,6 @@
 //! Chooses how to carry a stream: wait for the name on the wire, or dial first and let the server speak.
+//!
+//! Each step is boxed, so that an open connection holds the memory of only the step that it is in.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -83,18 +85,18 @@ impl Stream<'_> {
     async fn carry(&mut self) -> Option<Tunnel> {
         let heard = match self.strategy() {
             Strategy::DialFirst => Heard::Nothing,
-            Strategy::RequireOpening => match self.wait_for_opening(OPENING_TIMEOUT).await {
+            Strategy::RequireOpening => match Box::pin(self.wait_for_opening(OPENING_TIMEOUT)).await {
                 // A browser opens connections ahead of need, and may close them unused.
                 Heard::Nothing if self.prefix.is_empty() => return None,
                 heard => heard,
             },
-            Strategy::WaitBriefly(time) => self.wait_for_opening(time).await,
+            Strategy::WaitBriefly(time) => Box::pin(self.wait_for_opening(time)).await,
         };
         match heard {
-            Heard::Opening(opening) => self.carry_as(opening, None).await,
+            Heard::Opening(opening) => Box::pin(self.carry_as(opening, None)).await,
             Heard::Nothing => {
-                let Rerouted { opening, upstream } = Box::pin(self.carry_as_tcp()).await?;
-                self.carry_as(opening, Some(upstream)).await
+                let Rerouted { opening, upstream } = *self.carry_as_tcp().await?;
+                Box::pin(self.carry_as(opening, Some(upstream))).await
             }
             Heard::Reset => {
                 self.destination.log_if_denied(&self.client.connection);
@@ -139,24 +141,24 @@ impl Stream<'_> {
     }
 
     /// Authorizes the destination itself, with no name from the wire.
-    async fn carry_as_tcp(&mut self) -> Option<Rerouted> {
+    async fn carry_as_tcp(&mut self) -> Option<Box<Rerouted>> {
         let Self { client, socket, .. } = *self;
         match client.authorize(self.destination.request(Protocol::Tcp)).await {
             Ok(permit) if permit.decision.any_protocol => {
-                passthrough::carry(client, socket, permit, &mut self.prefix).await
+                Box::pin(passthrough::carry(client, socket, permit, &mut self.prefix)).await
             }
             Ok(permit) => {
-                return passthrough::carry_screened(
+                return Box::pin(passthrough::carry_screened(
                     client,
                     socket,
                     &self.destination,
                     permit,
                     &mut self.prefix,
-                )
+                ))
                 .await;
             }
-            Err(refusal) => match self.wait_for_opening(EXPLAIN_WAIT).await {
-                Heard::Opening(opening) => self.explain(&opening, &refusal).await,
+            Err(refusal) => match Box::pin(self.wait_for_opening(EXPLAIN_WAIT)).await {
+                Heard::Opening(opening) => Box::pin(self.explain(&opening, &refusal)).await,
                 _ => client.connection.abort(),
             },
         }
@@ -189,7 +191,7 @@ impl Stream<'_> {
                 Box::pin(http::serve_inspected(client, socket, self.prefix.take().ok()?.0, destination))
                     .await;
             }
-            Ok(permit) => passthrough::carry(client, socket, permit, &mut self.prefix).await,
+            Ok(permit) => Box::pin(passthrough::carry(client, socket, permit, &mut self.prefix)).await,
             Err(refusal) => Box::pin(self.explain(&opening, &refusal)).await,
         }
         None

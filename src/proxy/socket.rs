@@ -24,8 +24,9 @@ use crate::{
     workload::Connection,
 };
 
-/// How long a closed socket is kept for a peer that takes nothing more.
-const LINGER_STALL: Duration = Duration::from_secs(2);
+/// How long a closed socket is kept for a peer that takes nothing more. The kernel then carries on alone, as it does
+/// for any closed socket. This is less than the reaper waits, which would reset it.
+const LINGER_STALL: Duration = Duration::from_secs(9);
 
 /// Clones share the socket, which is closed when the last is dropped.
 #[derive(Clone)]
@@ -38,6 +39,7 @@ struct Shared {
     /// The kernel reports an RST once, to a read or to a write. After that a read would look like a FIN.
     received_rst: AtomicBool,
     reset_on_close: AtomicBool,
+    expects_urgent_data: AtomicBool,
 }
 
 enum Role {
@@ -65,8 +67,15 @@ impl Socket {
     }
 
     fn new(stream: TcpStream, role: Role) -> Self {
-        let (received_fin, received_rst, reset_on_close) = Default::default();
-        Self(Arc::new(Shared { stream: Arc::new(stream), role, received_fin, received_rst, reset_on_close }))
+        let (received_fin, received_rst, reset_on_close, expects_urgent_data) = Default::default();
+        Self(Arc::new(Shared {
+            stream: Arc::new(stream),
+            role,
+            received_fin,
+            received_rst,
+            reset_on_close,
+            expects_urgent_data,
+        }))
     }
 
     /// For system calls that this type does not make. Pass their results through `note_read` or `note_written`.
@@ -77,6 +86,17 @@ impl Socket {
     /// Has it end with an RST, once what was written to it has been sent.
     pub fn reset_on_close(&self) {
         self.0.reset_on_close.store(true, Relaxed);
+    }
+
+    /// For raw TCP, where FTP and telnet send urgent bytes. They are read in line with the others.
+    pub fn expect_urgent_data(&self) {
+        self.0.expects_urgent_data.store(true, Relaxed);
+        rustix::net::sockopt::set_socket_oobinline(self.stream(), true).traced("setting SO_OOBINLINE");
+    }
+
+    /// If so, a read may stop short of the input, at an urgent byte.
+    pub fn expects_urgent_data(&self) -> bool {
+        self.0.expects_urgent_data.load(Relaxed)
     }
 
     pub fn was_reset(&self) -> bool {
@@ -97,7 +117,7 @@ impl Socket {
             let mut short_read = None;
             // A short read has emptied the socket. `WouldBlock` tells tokio so, which saves the next system call.
             let result = stream.try_io(Interest::READABLE, || match stream.try_read_buf(buffer)? {
-                length if length > 0 && length < room => {
+                length if length > 0 && length < room && !self.expects_urgent_data() => {
                     short_read = Some(length);
                     Err(ErrorKind::WouldBlock.into())
                 }

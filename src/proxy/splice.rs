@@ -6,10 +6,14 @@ use std::{
     os::fd::OwnedFd,
 };
 
-use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
+use rustix::{
+    io::Errno,
+    pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice},
+};
 use tokio::io::Interest;
 
 use super::socket::Socket;
+use crate::os;
 
 const PIPE_SIZE: usize = 1 << 20;
 /// For each thread. Stalled readers can hold them all, and others then copy.
@@ -36,11 +40,17 @@ pub async fn while_bulk(from: &Socket, to: &Socket) -> Result<(), Failed> {
         source.readable().await.map_err(|_| Failed::Source)?;
         let Some(mut lease) = PipeLease::take() else { return Ok(()) };
         let Some((output, input)) = &lease.pipe else { return Ok(()) };
-        let fill =
-            || -> io::Result<_> { Ok(splice(source, None, input, None, PIPE_SIZE, SpliceFlags::NONBLOCK)?) };
-        let length = match source.try_io(Interest::READABLE, fill) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
-            result => from.note_read(result).map_err(|_| Failed::Source)?,
+        let fill = || -> io::Result<_> {
+            match splice(source, None, input, None, PIPE_SIZE, SpliceFlags::NONBLOCK) {
+                // splice can't pass an urgent byte, and a plain read can.
+                Err(Errno::AGAIN) if from.expects_urgent_data() && os::is_readable(source) => Ok(None),
+                moved => Ok(Some(moved?)),
+            }
+        };
+        let length = match source.try_io(Interest::READABLE, fill).transpose() {
+            None | Some(Ok(0)) => return Ok(()),
+            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => continue,
+            Some(result) => from.note_read(result).map_err(|_| Failed::Source)?,
         };
         lease.held = length;
         while lease.held > 0 {

@@ -1,30 +1,26 @@
-//! The policy in force, its reloads, and the register of runs.
+//! A running gateway: its parts put together, and the lifetime of each run that it serves.
 
-mod edits;
-mod reload;
+mod answers;
 mod runs;
 mod serve;
-mod status;
-mod watch;
 
 use std::{
-    collections::BTreeMap,
     net::{SocketAddr, TcpListener},
-    sync::{Arc, OnceLock},
+    sync::Arc,
 };
 
-use anyhow::{Context, Result};
-use parking_lot::Mutex;
-pub use reload::{InForce, Reloaded, last_good, with_providers};
-pub use status::Status;
+use anyhow::{Context, Result, bail, ensure};
+pub use runs::Runs;
 
 use crate::{
     audit::Audit,
     authorize::Approvals,
     config::{Home, Settings},
+    jailer::ebpf::Handoff,
     policy::Folder,
+    policy_store::{self, PolicyStore},
     proxy::Proxy,
-    workload::{MemoryPool, Resources, Slots, WorkerPool},
+    workload::RunInfo,
 };
 
 /// Where the gateway listens.
@@ -40,15 +36,8 @@ pub struct Runtime {
     pub endpoints: Endpoints,
     pub audit: Arc<Audit>,
     pub proxy: Arc<Proxy>,
-    resources: Resources,
-    /// Where the policy is read from.
-    source: Folder,
-    in_force: Mutex<Arc<InForce>>,
-    /// Held through a reload or a registration, so that no run misses a policy.
-    changing: Mutex<()>,
-    runs: Mutex<BTreeMap<String, runs::Run>>,
-    /// The explicit proxy's listener and token, if it has been opened.
-    proxy_port: OnceLock<(TcpListener, Option<String>)>,
+    pub policies: Arc<PolicyStore>,
+    pub runs: Arc<Runs>,
 }
 
 impl Runtime {
@@ -56,43 +45,54 @@ impl Runtime {
         let audit = Audit::start(&home.logs(), settings.log).context("opening the log")?;
         let ports =
             [Some(endpoints.dashboard), endpoints.proxy].iter().flatten().map(SocketAddr::port).collect();
-        let runtime = Arc::new(Self {
-            proxy: Proxy::new(&home, &settings, &audit, ports)?,
-            resources: Resources {
-                audit: audit.clone(),
-                workers: WorkerPool::start()?,
-                slots: Slots::new(
-                    settings.max_connections,
-                    crate::os::raise_file_limit(),
-                    audit.faults.clone(),
-                ),
-                memory: MemoryPool::default(),
-            },
-            home,
-            settings,
-            endpoints,
-            audit,
+        let proxy = Proxy::new(&home, &settings, &audit, ports)?;
+        let runs = Arc::new(Runs::new(&home, &settings, &audit, &proxy)?);
+        let enforced_on = runs.clone();
+        let policies = PolicyStore::open(
+            home.clone(),
             source,
-            in_force: Mutex::default(),
-            changing: Mutex::default(),
-            runs: Mutex::default(),
-            proxy_port: OnceLock::new(),
-        });
-        runtime.first_load()?;
-        watch::start(runtime.clone())?;
-        Ok(runtime)
-    }
-
-    pub fn in_force(&self) -> Arc<InForce> {
-        self.in_force.lock().clone()
-    }
-
-    /// The policy folder as it is on disk now.
-    pub fn folder(&self) -> Folder {
-        with_providers(&self.home, self.source.clone())
+            audit.clone(),
+            Box::new(move |set| enforced_on.enforce(set)),
+        )?;
+        policy_store::watch(policies.clone())?;
+        Ok(Arc::new(Self { home, settings, endpoints, audit, proxy, policies, runs }))
     }
 
     pub fn approvals(&self) -> &Approvals {
         &self.proxy.authorizer.approvals
+    }
+
+    /// Starts serving a run. `fingerprint` is that of the files that it was built from; with none, it
+    /// was under way before this gateway started.
+    pub fn register(&self, info: RunInfo, fingerprint: Option<u64>, handoff: Handoff) -> Result<()> {
+        let hold = self.policies.hold();
+        let is_in_force = || fingerprint.is_none_or(|theirs| theirs == self.policies.in_force().fingerprint);
+        if !is_in_force() {
+            let reloaded = hold.reload();
+            ensure!(reloaded.ok, reloaded.problems);
+            if let Some(file) = self.policies.single_file().filter(|_| !is_in_force()) {
+                bail!(
+                    "the gateway serves only {}, which is not what this run read; `openshell stop` ends it",
+                    file.display()
+                );
+            }
+        }
+        let policy = match self.policies.in_force().set.get(Some(&info.sandbox)) {
+            Ok(policy) => policy.clone(),
+            Err(_) if fingerprint.is_none() => Arc::default(),
+            Err(error) => bail!(error),
+        };
+        self.runs.start(
+            info,
+            &policy,
+            handoff,
+            if fingerprint.is_some() { "started" } else { "is served again" },
+        )
+    }
+
+    /// Serves the explicit proxy port, under the default sandbox.
+    pub fn open_proxy(&self, listener: TcpListener, token: Option<String>) -> Result<()> {
+        let _hold = self.policies.hold();
+        self.runs.open_proxy(listener, token, &self.policies.in_force().set)
     }
 }

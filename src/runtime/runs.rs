@@ -1,150 +1,202 @@
-//! The register of runs.
+//! The register of runs: each from its start, through reloads, to its end.
 
-use std::{net::TcpListener, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    net::TcpListener,
+    sync::{Arc, OnceLock},
+};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
+use ipnet::Ipv4Net;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::{Runtime, serve::ServedRun};
+use super::serve::ServedRun;
 use crate::{
-    audit::{Event, Kind},
-    capture::{Handoff, Identifier, Maps},
+    audit::{Audit, Event, Notice, Part},
+    capture::{EbpfCapture, Identifier},
+    config::{Home, Settings},
     dns::NameTable,
-    os::{Traced, socket_table::SocketTable},
-    workload::{RunInfo, RunKind, Summary, Workload},
+    jailer::ebpf::Handoff,
+    os::{self, Traced, socket_table::SocketTable, text::counted},
+    policy::{Policy, PolicySet},
+    proxy::Proxy,
+    workload::{MemoryPool, Resources, RunInfo, RunKind, Slots, Summary, WorkerPool, Workload},
 };
 
 /// The id of the explicit proxy's run.
 const PROXY: &str = "proxy";
 
-pub(super) struct Run {
-    served: Arc<ServedRun>,
+pub struct Runs {
+    home: Home,
+    stand_ins: Ipv4Net,
+    proxy: Arc<Proxy>,
+    resources: Resources,
+    /// By id. Dropping an entry ends its tasks.
+    served: Mutex<BTreeMap<String, Entry>>,
+    /// The explicit proxy's listener and token, if it has been opened.
+    proxy_port: OnceLock<(TcpListener, Option<Arc<str>>)>,
+}
+
+struct Entry {
+    run: Arc<ServedRun>,
     _tasks: JoinSet<()>,
 }
 
-impl Runtime {
-    /// Starts serving a run. `fingerprint` is that of the files that it was built from; with none, it
-    /// was under way before this gateway started.
-    pub fn register(&self, info: RunInfo, fingerprint: Option<u64>, handoff: Handoff) -> Result<()> {
-        let _changing = self.changing.lock();
-        if fingerprint.is_some_and(|theirs| theirs != self.in_force().fingerprint) {
-            let reloaded = self.apply(self.folder().load());
-            ensure!(reloaded.ok, reloaded.problems);
-            ensure!(
-                !self.source.alone || fingerprint == Some(self.in_force().fingerprint),
-                "the gateway serves only {}, which is not what this run read; `openshell stop` ends it",
-                self.source.path.join(&self.source.main).display()
-            );
-        }
-        let policy = match self.in_force().set.get(Some(&info.sandbox)) {
-            Ok(policy) => policy.clone(),
-            Err(_) if fingerprint.is_none() => Arc::default(),
-            Err(error) => bail!(error),
-        };
-        let started =
-            event(&info, Kind::Start, if fingerprint.is_some() { "started" } else { "is served again" });
-        let Handoff { maps, identify, listeners, socket_table } = handoff;
-        let identifier = Identifier::new(&info.cgroup, info.init, identify.into());
-        let names = NameTable::open(self.settings.stand_ins, Some(self.home.run_file(&info.id, "names")));
-        let workload = Workload::new(info, &self.resources, identifier, names, socket_table.map(Into::into));
-        // Connections may be waiting already, from before this gateway started.
-        workload.policy.send_replace(policy.clone());
-        let sockets = listeners.into_iter().map(|[tcp, udp]| (tcp.into(), udp.into())).collect();
-        let (served, tasks) =
-            ServedRun::captured(&self.proxy, workload, Arc::new(Maps::open(maps)?), sockets)?;
-        served.set_policy(&policy)?;
-        self.insert(served, tasks);
-        self.audit.notice(started);
-        Ok(())
+impl Runs {
+    pub(super) fn new(
+        home: &Home,
+        settings: &Settings,
+        audit: &Arc<Audit>,
+        proxy: &Arc<Proxy>,
+    ) -> Result<Self> {
+        Ok(Self {
+            home: home.clone(),
+            stand_ins: settings.stand_ins,
+            proxy: proxy.clone(),
+            resources: Resources {
+                audit: audit.clone(),
+                workers: WorkerPool::start()?,
+                slots: Slots::new(settings.max_connections, os::raise_file_limit(), audit.faults.clone()),
+                memory: MemoryPool::default(),
+            },
+            served: Mutex::default(),
+            proxy_port: OnceLock::new(),
+        })
     }
 
-    /// Serves the explicit proxy port, under the default sandbox.
-    pub fn open_proxy(&self, listener: TcpListener, token: Option<String>) -> Result<()> {
-        let _changing = self.changing.lock();
-        listener.set_nonblocking(true)?;
-        self.proxy_port.get_or_init(|| (listener, token));
-        self.place_proxy()
-    }
-
-    /// Puts the proxy port under the default sandbox, unless it is there. The caller holds `changing`.
-    pub(super) fn place_proxy(&self) -> Result<()> {
-        let Some((listener, token)) = self.proxy_port.get() else { return Ok(()) };
-        let (policy, old) = (self.in_force().set.get(None)?.clone(), self.run(PROXY));
-        if old.as_ref().is_some_and(|old| old.workload.info.sandbox == policy.name) {
-            return Ok(());
-        }
-        let info = RunInfo {
-            id: PROXY.into(),
-            kind: RunKind::Proxy,
-            sandbox: policy.name.clone(),
-            started: Timestamp::now(),
-            ..RunInfo::default()
-        };
-        let names = NameTable::open(self.settings.stand_ins, None);
-        let sockets = SocketTable::open().traced("opening sock_diag").map(Into::into);
-        let workload = Workload::new(info, &self.resources, Identifier::default(), names, sockets);
-        workload.policy.send_replace(policy);
-        let (served, tasks) = ServedRun::explicit(
-            &self.proxy,
-            workload,
-            listener.try_clone()?,
-            token.as_deref().map(Into::into),
-        )?;
-        self.approvals().forget_run(PROXY);
-        self.insert(served, tasks);
-        if let Some(old) = old {
-            old.workload.abort_connections();
-        }
-        Ok(())
+    pub fn workloads(&self) -> Vec<Arc<Workload>> {
+        self.all().iter().map(|run| run.workload.clone()).collect()
     }
 
     /// Ends a run's connections and forgets it. When this returns, its events are on disk.
     pub fn finish(&self, id: &str, how: &str) -> Option<Summary> {
-        let run = self.run(id)?;
+        let (run, audit) = (self.get(id)?, &self.resources.audit);
         run.drain();
-        self.runs.lock().remove(id)?;
-        let summary = run.summary();
+        self.served.lock().remove(id)?;
+        let summary = run.wind_down();
         run.workload.abort_connections();
-        self.approvals().forget_run(id);
-        self.audit.flush(|run| run == id);
-        self.audit.notice(event(&run.workload.info, Kind::Exit, how));
-        self.audit.flush(|run| run == id);
-        let journal = run.workload.names.lock().detach_journal();
-        drop(journal);
+        self.proxy.authorizer.approvals.forget_run(id);
+        audit.flush(|run| run == id);
+        audit.notice(event(&run.workload.info, Notice::Exit, how));
+        audit.flush(|run| run == id);
         self.home.remove_run_files(id);
         Some(summary)
     }
 
     /// Writes out all that the runs have pending, before the gateway exits. They go on, for the next gateway.
     pub fn wind_down(&self) {
-        for run in self.served() {
+        for run in self.all() {
             run.drain();
-            run.summary();
-            let journal = run.workload.names.lock().detach_journal();
-            drop(journal);
+            run.wind_down();
         }
-        self.audit.flush(|_| true);
+        self.resources.audit.flush(|_| true);
     }
 
-    pub fn workloads(&self) -> Vec<Arc<Workload>> {
-        self.served().iter().map(|run| run.workload.clone()).collect()
+    /// `how` is for the log.
+    pub(super) fn start(
+        &self,
+        info: RunInfo,
+        policy: &Arc<Policy>,
+        handoff: Handoff,
+        how: &str,
+    ) -> Result<()> {
+        let started = event(&info, Notice::Start, how);
+        let Handoff { maps, identify, listeners, socket_table } = handoff;
+        let identifier = Identifier::new(&info.cgroup, info.init, identify.into());
+        let names = NameTable::open(self.stand_ins, Some(self.home.run_file(&info.id, "names")));
+        let workload = Workload::new(info, &self.resources, identifier, names, socket_table.map(Into::into));
+        // Connections may be waiting already, from before this gateway started.
+        workload.policy.send_replace(policy.clone());
+        let sockets = listeners.into_iter().map(|[tcp, udp]| (tcp.into(), udp.into())).collect();
+        let (run, tasks) =
+            ServedRun::captured(&self.proxy, workload, Arc::new(EbpfCapture::open(maps)?), sockets)?;
+        run.set_policy(policy)?;
+        self.insert(run, tasks);
+        self.resources.audit.notice(started);
+        Ok(())
     }
 
-    pub(super) fn served(&self) -> Vec<Arc<ServedRun>> {
-        self.runs.lock().values().map(|run| run.served.clone()).collect()
+    pub(super) fn open_proxy(
+        &self,
+        listener: TcpListener,
+        token: Option<String>,
+        policies: &PolicySet,
+    ) -> Result<()> {
+        listener.set_nonblocking(true)?;
+        self.proxy_port.get_or_init(|| (listener, token.map(Into::into)));
+        self.place_proxy(policies)
     }
 
-    fn run(&self, id: &str) -> Option<Arc<ServedRun>> {
-        Some(self.runs.lock().get(id)?.served.clone())
+    /// Gives each run its sandbox's new policy. Returns remarks for the log.
+    pub(super) fn enforce(&self, policies: &PolicySet) -> Vec<String> {
+        let faults = &self.resources.audit.faults;
+        if let Err(error) = self.place_proxy(policies) {
+            faults.note(
+                Part::Connections,
+                format!("can't move the proxy port to {}: {error}", policies.default),
+            );
+        }
+        let (mut remarks, mut closed) = (Vec::new(), 0);
+        for run in self.all() {
+            let (info, before) = (&run.workload.info, run.workload.policy());
+            let after = policies.sandboxes.get(&info.sandbox).cloned().unwrap_or_default();
+            let fixed = before.changes_for_next_run(&after).join(", ");
+            let remark = format!("changes to {fixed} apply only to the next run of {}", info.sandbox);
+            if info.kind == RunKind::Command && !fixed.is_empty() && !remarks.contains(&remark) {
+                remarks.push(remark);
+            }
+            match run.set_policy(&after) {
+                Ok(count) => closed += count,
+                Err(error) => faults.note(Part::Ebpf, format!("can't update run {}: {error}", info.id)),
+            }
+        }
+        remarks.extend((closed > 0).then(|| format!("{} closed", counted(closed, "connection"))));
+        remarks
     }
 
-    fn insert(&self, served: ServedRun, _tasks: JoinSet<()>) {
-        self.runs.lock().insert(served.workload.info.id.clone(), Run { served: Arc::new(served), _tasks });
+    /// Puts the proxy port under the default sandbox, unless it is there.
+    fn place_proxy(&self, policies: &PolicySet) -> Result<()> {
+        let Some((listener, token)) = self.proxy_port.get() else { return Ok(()) };
+        let (policy, old) = (policies.get(None)?.clone(), self.get(PROXY));
+        if old.as_ref().is_some_and(|old| old.workload.info.sandbox == policy.name) {
+            return Ok(());
+        }
+        let (id, sandbox) = (PROXY.into(), policy.name.clone());
+        let info =
+            RunInfo { id, kind: RunKind::Proxy, sandbox, started: Timestamp::now(), ..RunInfo::default() };
+        let sockets = SocketTable::open().traced("opening sock_diag").map(Into::into);
+        let workload = Workload::new(
+            info,
+            &self.resources,
+            Identifier::default(),
+            NameTable::open(self.stand_ins, None),
+            sockets,
+        );
+        workload.policy.send_replace(policy);
+        self.proxy.authorizer.approvals.forget_run(PROXY);
+        let (run, tasks) = ServedRun::explicit(&self.proxy, workload, listener.try_clone()?, token.clone())?;
+        self.insert(run, tasks);
+        if let Some(old) = old {
+            old.workload.abort_connections();
+        }
+        Ok(())
+    }
+
+    fn all(&self) -> Vec<Arc<ServedRun>> {
+        self.served.lock().values().map(|entry| entry.run.clone()).collect()
+    }
+
+    fn get(&self, id: &str) -> Option<Arc<ServedRun>> {
+        Some(self.served.lock().get(id)?.run.clone())
+    }
+
+    fn insert(&self, run: ServedRun, _tasks: JoinSet<()>) {
+        self.served.lock().insert(run.workload.info.id.clone(), Entry { run: Arc::new(run), _tasks });
     }
 }
 
-fn event(info: &RunInfo, kind: Kind, what: &str) -> Event {
-    let notice = Event::notice(kind, format!("run {} ({}) {what}", info.id, info.command));
-    Event { run: info.id.clone(), sandbox: info.sandbox.to_string(), ..notice }
+fn event(info: &RunInfo, kind: Notice, what: &str) -> Event {
+    Event::notice(kind, format!("run {} ({}) {what}", info.id, info.command)).in_run(&info.id, &info.sandbox)
 }

@@ -10,10 +10,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use nix::sys::{
-    signal::{SigSet, Signal, raise},
-    signalfd::{SfdFlags, SignalFd},
-};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     fs::{FileType, Mode, fstat},
@@ -22,11 +18,16 @@ use rustix::{
     stdio,
 };
 
-use super::{
-    protocol::{Order, RESOURCES, Report, Spawn},
-    terminal::Terminal,
+use super::terminal::Terminal;
+use crate::{
+    jailer::protocol::{CommandControl, CommandStatus, RESOURCES, Spawn},
+    os::{
+        Traced,
+        channel::Channel,
+        raw,
+        signals::{self, Received, Signal, SignalReader, raise},
+    },
 };
-use crate::os::{channel::Channel, raw};
 
 const FORWARDED: [Signal; 10] = {
     use Signal::*;
@@ -42,7 +43,7 @@ pub enum Exit {
 pub struct Command {
     spawn: Spawn,
     stdio: Vec<OwnedFd>,
-    signals: SignalFd,
+    signals: SignalReader,
     /// Threads that copy output to a socket.
     copiers: Vec<JoinHandle<()>>,
 }
@@ -58,8 +59,7 @@ impl Command {
         let ignored =
             Signal::iterator().filter(|signal| *signal != Signal::SIGPIPE && raw::is_ignored(*signal));
         let ignored_signals = ignored.map(|signal| signal as i32).collect();
-        let forwarded: SigSet = FORWARDED.into_iter().collect();
-        forwarded.thread_block()?;
+        signals::block(&FORWARDED)?;
         let umask = process::umask(Mode::from(0o077));
         process::umask(umask);
         let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
@@ -83,7 +83,7 @@ impl Command {
             .enumerate()
             .map(|(number, stream)| harmless(stream, number == 0, &mut copiers))
             .collect::<Result<_>>()?;
-        Ok(Self { spawn, stdio, signals: SignalFd::with_flags(&forwarded, SfdFlags::SFD_CLOEXEC)?, copiers })
+        Ok(Self { spawn, stdio, signals: SignalReader::new(&FORWARDED)?, copiers })
     }
 
     /// The streams that the command will hold itself.
@@ -98,10 +98,12 @@ impl Command {
     /// Runs it through a channel whose other end is on its way to process 1.
     pub fn run(&mut self, channel: &Channel) -> Result<Exit> {
         // If this fails, process 1 has refused, and its reason is waiting to be read.
-        let _ = channel.send(&self.spawn, &self.stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        channel
+            .send(&self.spawn, &self.stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+            .traced("sending the command");
         self.stdio.clear();
         let mut terminal = report(channel)?.1.pop().map(Terminal::join).transpose()?;
-        channel.send(&Order::Start, &[])?;
+        channel.send(&CommandControl::Start, &[])?;
         loop {
             let [reported, signalled, output, typed] = self.wait(channel, terminal.as_ref())?;
             if let Some(terminal) = &mut terminal {
@@ -112,9 +114,9 @@ impl Command {
                 self.forward_signal(channel, terminal.as_ref())?;
             }
             match reported.then(|| report(channel)).transpose()? {
-                Some((Report::Exited(status), _)) => return Ok(Exit::Status(status)),
-                Some((Report::Killed(signal), _)) => return Ok(Exit::Signal(signal)),
-                Some((Report::Stopped, _)) => stop_self(terminal.as_ref())?,
+                Some((CommandStatus::Exited(status), _)) => return Ok(Exit::Status(status)),
+                Some((CommandStatus::Killed(signal), _)) => return Ok(Exit::Signal(signal)),
+                Some((CommandStatus::Stopped, _)) => stop_self(terminal.as_ref())?,
                 _ => {}
             }
         }
@@ -140,19 +142,20 @@ impl Command {
     }
 
     fn forward_signal(&self, channel: &Channel, terminal: Option<&Terminal>) -> Result<()> {
-        let Some(signal) = self.signals.read_signal()? else { return Ok(()) };
-        let number = signal.ssi_signo as i32;
-        match (number, terminal) {
-            (libc::SIGWINCH, Some(terminal)) => {
+        let Received { signal, from_kernel } = self.signals.read()?;
+        match (signal, terminal) {
+            (Signal::SIGWINCH, Some(terminal)) => {
                 terminal.resize();
                 return Ok(());
             }
-            (libc::SIGCONT, Some(terminal)) => terminal.resume(),
+            (Signal::SIGCONT, Some(terminal)) => terminal.resume(),
             _ => {}
         }
         // What a terminal sends, it sends to the whole job.
-        let group = signal.ssi_code == libc::SI_KERNEL || matches!(number, libc::SIGCONT | libc::SIGTSTP);
-        let _ = channel.send(&Order::Signal { number, group }, &[]);
+        let group = from_kernel || matches!(signal, Signal::SIGCONT | Signal::SIGTSTP);
+        channel
+            .send(&CommandControl::Signal { number: signal as i32, group }, &[])
+            .traced("passing a signal on");
         Ok(())
     }
 }
@@ -163,9 +166,10 @@ impl Exit {
         if let Self::Signal(number) = self
             && let Ok(signal) = Signal::try_from(number)
         {
-            let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+            process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })
+                .traced("turning core dumps off");
             raw::set_ignored(signal, false);
-            let _ = SigSet::from(signal).thread_unblock().and_then(|()| raise(signal));
+            signals::unblock(&[signal]).and_then(|()| raise(signal)).traced("raising the signal");
         }
         std::process::exit(match self {
             Self::Status(status) => status,
@@ -178,17 +182,20 @@ impl Exit {
 /// ignores SIGTSTP, and the command stays stopped until someone continues it.
 fn stop_self(terminal: Option<&Terminal>) -> Result<()> {
     terminal.inspect(|terminal| terminal.suspend());
-    let stop = SigSet::from(Signal::SIGTSTP);
-    stop.thread_unblock().and_then(|()| raise(Signal::SIGTSTP)).and_then(|()| stop.thread_block())?;
+    signals::unblock(&[Signal::SIGTSTP])?;
+    raise(Signal::SIGTSTP)?;
+    signals::block(&[Signal::SIGTSTP])?;
     if terminal.is_some() {
         raise(Signal::SIGCONT)?;
     }
     Ok(())
 }
 
-fn report(channel: &Channel) -> Result<(Report, Vec<OwnedFd>)> {
-    let (report, descriptors) =
-        channel.receive::<Result<Report, String>>().ok().context("the run ended before its command did")?;
+fn report(channel: &Channel) -> Result<(CommandStatus, Vec<OwnedFd>)> {
+    let (report, descriptors) = channel
+        .receive::<Result<CommandStatus, String>>()
+        .ok()
+        .context("the run ended before its command did")?;
     Ok((report.map_err(anyhow::Error::msg)?, descriptors))
 }
 
@@ -209,7 +216,9 @@ fn harmless(stream: BorrowedFd, input: bool, copiers: &mut Vec<JoinHandle<()>>) 
                 std::thread::spawn(move || io::copy(&mut socket, &mut writer));
                 return Ok(reader.into());
             }
-            copiers.push(std::thread::spawn(move || drop(io::copy(&mut reader, &mut socket))));
+            copiers.push(std::thread::spawn(move || {
+                _ = io::copy(&mut reader, &mut socket).traced("copying output")
+            }));
             Ok(writer.into())
         }
         _ => Ok(copy),
@@ -218,8 +227,5 @@ fn harmless(stream: BorrowedFd, input: bool, copiers: &mut Vec<JoinHandle<()>>) 
 
 /// Lets the signals that were forwarded to a command act on this process again, through the calling thread.
 pub fn stop_forwarding_signals() {
-    crate::os::Traced::traced(
-        FORWARDED.into_iter().collect::<SigSet>().thread_unblock(),
-        "unblocking signals",
-    );
+    signals::unblock(&FORWARDED).traced("unblocking signals");
 }

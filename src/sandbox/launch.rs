@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsString,
-    fmt,
     os::fd::AsFd,
     sync::{
         Arc, OnceLock,
@@ -13,18 +12,21 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Exit, Keeper, Publish,
+    Exit, Publish,
     command::Command,
-    door::Door,
     environment::{self, Variables},
-    link::Link,
-    protocol::{Built, Job},
-    view::{Bind, Surroundings, View},
+    run_socket::RunSocket,
+    view::{Bind, HostContext, View},
 };
 use crate::{
-    capture::Handoff,
+    api::control::Registration,
     config::Home,
-    os::{channel::Channel, privilege::Account, text::printable},
+    jailer::{
+        Jailer,
+        ebpf::Handoff,
+        protocol::{Built, Job},
+    },
+    os::{Traced, channel::Channel, privilege::Account, text::printable},
     policy::{Folder, Loaded, Policy},
     workload::{RunInfo, RunKind, Summary},
 };
@@ -48,29 +50,25 @@ pub struct Finished {
     pub summary: Summary,
 }
 
-/// A command that can't be run, with the exit status that says why.
-#[derive(Debug)]
-pub struct Refused(pub i32, pub String);
-
-/// `keeper` is called once the policy has been found fit, so that nobody types a password in vain.
+/// `jailer` is called once the policy has been found fit, so that nobody types a password in vain.
 pub fn run(
     home: &Home,
     source: &Folder,
     options: Options,
-    keeper: impl FnOnce() -> Result<Keeper>,
+    jailer: impl FnOnce() -> Result<Jailer>,
 ) -> Result<Finished> {
     let loaded = source.load();
     let policy = enforceable(&loaded, options.sandbox.as_deref())?;
 
-    let surroundings = Surroundings::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
-    let mut view = View::new(policy, &surroundings, &options.binds)?;
+    let context = HostContext::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
+    let mut view = View::new(policy, &context, &options.binds)?;
     let mut variables = environment::passed(policy, &view.home, &options.account.name);
-    super::placeholders::provide(home, policy, &mut view, &mut variables)?;
+    super::placeholders::provide(home, policy, &mut view.tree, &mut variables)?;
     variables.extend(options.variables);
     let search_path =
         variables.get(&OsString::from("PATH")).cloned().unwrap_or(environment::DEFAULT_PATH.into());
     view.admit_commands(policy, &options.command[0], &search_path, home)?;
-    let id = super::run_id::new();
+    let id = crate::jailer::run_id::new();
     let plan = view.plan(policy, &id, &options.account)?;
     let own_home = options.other_home.as_ref().unwrap_or(home);
     view.writable_on_host()
@@ -79,9 +77,9 @@ pub fn run(
     view.notes.iter().for_each(|note| eprintln!("openshell: {}", printable(note)));
     let listeners = options.publish.iter().map(Publish::bind).collect::<Result<Vec<_>>>()?;
 
-    let keeper = Arc::new(keeper()?);
+    let jailer = Arc::new(jailer()?);
     let (built, mut descriptors) =
-        keeper.order::<Built>(&Job::Run(plan.into())).context("the sandbox can't be set up")?;
+        jailer.order::<Built>(Job::Run(plan.into())).context("the sandbox can't be set up")?;
     let handoff = Handoff::from_descriptors(descriptors.split_off(1))?;
     let inbox = Channel::from(descriptors.remove(0));
 
@@ -101,38 +99,46 @@ pub fn run(
         init: built.init,
         search: Vec::new(),
     };
-    let door = Arc::new(Door { keeper: keeper.clone(), inbox, variables, view, runtime: OnceLock::new() });
+    let run_socket =
+        Arc::new(RunSocket { jailer: jailer.clone(), inbox, variables, view, runtime: OnceLock::new() });
     let cut_off = Arc::new(AtomicBool::new(false));
     let stop = {
-        let (door, cut_off) = (door.clone(), cut_off.clone());
+        let (run_socket, cut_off) = (run_socket.clone(), cut_off.clone());
         move || {
             cut_off.store(true, Relaxed);
-            let _ = door.inbox.0.shutdown(std::net::Shutdown::Both);
+            run_socket.inbox.0.shutdown(std::net::Shutdown::Both).traced("ending the run");
             false
         }
     };
-    let link =
-        Link::open(home, &options.gateway_arguments, info, loaded.folder.fingerprint(), handoff, stop)?;
+    let registration = Registration::open(
+        home,
+        &options.gateway_arguments,
+        info,
+        loaded.folder.fingerprint(),
+        handoff,
+        stop,
+    )?;
     drop(loaded);
 
     let exit = (|| {
         // Only now, when the gateway would remove it if we were killed.
-        let knocks = Channel::listen(&home.run_file(&id, "sock")).context("making the run's socket")?;
+        let owner_requests =
+            Channel::listen(&home.run_file(&id, "sock")).context("making the run's socket")?;
         options
             .publish
             .into_iter()
             .zip(listeners)
-            .try_for_each(|(publish, listener)| door.publish(publish, listener))?;
+            .try_for_each(|(publish, listener)| run_socket.publish(publish, listener))?;
         let (channel, theirs) = Channel::pair()?;
-        door.inbox.send(&(), &command.streams().chain([theirs.as_fd()]).collect::<Vec<_>>())?;
+        run_socket.inbox.send(&(), &command.streams().chain([theirs.as_fd()]).collect::<Vec<_>>())?;
         drop(theirs);
-        let door = door.clone();
-        std::thread::Builder::new().spawn(move || door.serve(knocks))?;
+        let run_socket = run_socket.clone();
+        std::thread::Builder::new().spawn(move || run_socket.serve(owner_requests))?;
         command.run(&channel)
     })();
-    let exit = keeper.finish().context("the run was ended").and(exit);
+    let exit = jailer.finish().context("the run was ended").and(exit);
     let waiting = announce_long_wait();
-    let summary = link.finish(match &exit {
+    let summary = registration.finish(match &exit {
         Ok(Exit::Status(status)) => format!("exited with status {status}"),
         Ok(Exit::Signal(signal)) => format!("was ended by signal {signal}"),
         Err(error) => format!("failed: {error:#}"),
@@ -158,7 +164,7 @@ fn announce_long_wait() -> std::sync::mpsc::Sender<()> {
             ended.recv().ok();
         }
     };
-    crate::os::Traced::traced(std::thread::Builder::new().spawn(announce), "starting a thread");
+    std::thread::Builder::new().spawn(announce).traced("starting a thread");
     waiting
 }
 
@@ -170,11 +176,3 @@ pub fn enforceable<'l>(loaded: &'l Loaded, sandbox: Option<&str>) -> Result<&'l 
     ensure!(!policy.network.names_programs || crate::capture::Identifier::sees_real_pids(), blind);
     Ok(policy)
 }
-
-impl fmt::Display for Refused {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.1)
-    }
-}
-
-impl std::error::Error for Refused {}

@@ -1,31 +1,19 @@
-//! Builds a run. Three kinds of process take part:
-//!
-//! - the user's own (`launch`, and the other modules here), which plans, keeps the terminal and talks to the gateway;
-//! - the keeper (`root`), the only one with privileges, which builds what the `Plan` says and removes it afterwards;
-//! - process 1 of the run (`inside`), which gives up all privileges and then starts commands.
+//! The user's side of a run: it plans the file tree, has the jailer build it, registers the run with the gateway,
+//! and keeps the terminal. Start at `launch`.
 
-mod attach;
 mod command;
-mod door;
 mod environment;
-mod inside;
-mod keeper;
 mod launch;
-mod link;
-pub mod oci;
 mod placeholders;
-mod protocol;
 mod publish;
-pub mod root;
-pub mod run_id;
+mod run_socket;
+mod temporary_home;
 mod terminal;
-mod throwaway;
 pub mod view;
 
-pub use attach::{Attached, Container, attach, detach};
 pub use command::Exit;
-pub use door::{Choice, exec, publish};
-pub use keeper::Keeper;
-pub use launch::{Finished, Options, Refused, enforceable, run};
+pub use launch::{Finished, Options, enforceable, run};
 pub use publish::Publish;
-pub use throwaway::Throwaway;
+pub use run_socket::{Choice, exec, publish};
+pub use temporary_home::TemporaryHome;
+pub use view::Refused;

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::{environment::Variables, view::View};
+use super::{environment::Variables, view::MountTree};
 use crate::{
     config::Home,
     credentials::{Registry, Trust},
@@ -28,15 +28,15 @@ const BUNDLE_VARIABLES: [&str; 7] = [
     "DENO_CERT",
 ];
 
-pub fn provide(home: &Home, policy: &Policy, view: &mut View, variables: &mut Variables) -> Result<()> {
+pub fn provide(home: &Home, policy: &Policy, tree: &mut MountTree, variables: &mut Variables) -> Result<()> {
     if !policy.network.inspects {
         return Ok(());
     }
     let trust = Trust::prepare(home, &policy.name).context("making the sandbox's certificates")?;
-    view.show(OWN.as_ref(), &trust.own);
-    view.show(BUNDLE.as_ref(), &trust.bundle);
-    Trust::BUNDLES.iter().for_each(|path| view.replace(path.as_ref(), &trust.bundle));
-    java_stores().for_each(|path| view.replace(&path, &trust.java));
+    tree.show(OWN.as_ref(), &trust.own);
+    tree.show(BUNDLE.as_ref(), &trust.bundle);
+    Trust::BUNDLES.iter().for_each(|path| tree.replace(path.as_ref(), &trust.bundle));
+    java_stores().for_each(|path| tree.replace(&path, &trust.java));
     BUNDLE_VARIABLES.iter().for_each(|name| set(variables, name, BUNDLE));
     set(variables, "NODE_EXTRA_CA_CERTS", OWN);
 

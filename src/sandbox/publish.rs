@@ -13,8 +13,8 @@ use tokio::{
     runtime::Handle,
 };
 
-use super::Keeper;
 use crate::{
+    jailer::Jailer,
     os::{self, Traced},
     proxy::{Socket, relay},
 };
@@ -34,24 +34,24 @@ impl Publish {
         Ok(listener)
     }
 
-    pub fn serve(self, listener: std::net::TcpListener, keeper: Arc<Keeper>, runtime: &Handle) -> Result<()> {
+    pub fn serve(self, listener: std::net::TcpListener, jailer: Arc<Jailer>, runtime: &Handle) -> Result<()> {
         let _inside = runtime.enter();
         let listener = TcpListener::from_std(listener)?;
         runtime.spawn(async move {
             loop {
                 let failed = |error| tracing::debug!("a published port can't accept a connection: {error}");
                 let (client, _) = os::accept_next(|| listener.accept(), failed).await;
-                tokio::spawn(self.carry(client, keeper.clone()));
+                tokio::spawn(self.carry(client, jailer.clone()));
             }
         });
         Ok(())
     }
 
-    async fn carry(self, client: TcpStream, keeper: Arc<Keeper>) {
+    async fn carry(self, client: TcpStream, jailer: Arc<Jailer>) {
         let connect = |address: IpAddr| {
-            let keeper = keeper.clone();
+            let jailer = jailer.clone();
             async move {
-                let socket = os::unblock(move || keeper.socket(address.is_ipv6())).await?;
+                let socket = os::unblock(move || jailer.socket(address.is_ipv6())).await?;
                 let server =
                     TcpSocket::from_std_stream(socket.into()).connect((address, self.inside).into()).await?;
                 server.set_nodelay(true)?;

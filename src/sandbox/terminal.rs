@@ -14,6 +14,8 @@ use rustix::{
     termios::{self, OptionalActions, Termios},
 };
 
+use crate::os::Traced;
+
 pub struct Terminal {
     master: OwnedFd,
     saved: Termios,
@@ -40,18 +42,25 @@ impl Terminal {
     pub fn resume(&self) {
         let mut raw = self.saved.clone();
         raw.make_raw();
-        let _ = in_foreground().then(|| termios::tcsetattr(stdin(), OptionalActions::Drain, &raw));
+        if in_foreground() {
+            termios::tcsetattr(stdin(), OptionalActions::Drain, &raw).traced("setting the terminal's mode");
+        }
         self.resize();
     }
 
     pub fn suspend(&self) {
         // Bounded, since something left running inside may never fall silent.
         (0..256).take_while(|_| self.show()).for_each(drop);
-        let _ = in_foreground().then(|| termios::tcsetattr(stdin(), OptionalActions::Drain, &self.saved));
+        if in_foreground() {
+            termios::tcsetattr(stdin(), OptionalActions::Drain, &self.saved)
+                .traced("setting the terminal's mode");
+        }
     }
 
     pub fn resize(&self) {
-        let _ = termios::tcgetwinsize(stdout()).and_then(|size| termios::tcsetwinsize(&self.master, size));
+        termios::tcgetwinsize(stdout())
+            .and_then(|size| termios::tcsetwinsize(&self.master, size))
+            .traced("resizing the terminal");
     }
 
     pub fn master(&self) -> BorrowedFd<'_> {

@@ -10,14 +10,16 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use crate::{
-    audit::{Event, Kind},
+    api::control::Client,
+    audit::{Event, Notice},
     config::Home,
-    control::Client,
+    container::Attached,
+    jailer::{Jailer, root::cgroup, run_id},
     os::{
         channel::Channel,
         paths::{entries, is_unfinished},
     },
-    sandbox::{Attached, Keeper, Throwaway, root::cgroup, run_id},
+    sandbox::TemporaryHome,
 };
 
 /// Anything younger may belong to a process that is only starting.
@@ -65,7 +67,7 @@ impl Plan {
             match attached.iter().find(|record| record.run == run && record.holds()) {
                 Some(record) if !alive => add(
                     path,
-                    &format!("{} is closed, and has no keeper: attach or detach it", record.name),
+                    &format!("{} is closed, and has no jailer: attach or detach it", record.name),
                     false,
                     false,
                 ),
@@ -84,7 +86,7 @@ impl Plan {
         for path in folders.iter().flat_map(|folder| entries(folder)).filter(|path| is_unfinished(path)) {
             add(path.clone(), "an unfinished write", is_settled(&path), false);
         }
-        for throwaway in Throwaway::all() {
+        for throwaway in TemporaryHome::all() {
             let free = is_settled(&throwaway.root) && idle(&throwaway);
             add(throwaway.root, "the home of a `run --policy`", free, false);
         }
@@ -92,12 +94,12 @@ impl Plan {
     }
 
     /// Removes what is still free, and logs each item as a receipt. Returns them.
-    pub fn carry_out(&self, home: &Home, keeper: impl FnOnce() -> Result<Keeper>) -> Result<Vec<Item>> {
-        let keeper = self.remove.iter().any(|item| item.is_cgroup).then(keeper).transpose()?;
+    pub fn carry_out(&self, home: &Home, jailer: impl FnOnce() -> Result<Jailer>) -> Result<Vec<Item>> {
+        let jailer = self.remove.iter().any(|item| item.is_cgroup).then(jailer).transpose()?;
         let (still_free, mut removed) = (Self::make(home).remove, Vec::new());
         let items = || self.remove.iter().filter(|item| still_free.contains(item));
-        if let Some(keeper) = keeper {
-            keeper.sweep(items().filter(|item| item.is_cgroup).map(|item| item.path.clone()).collect())?;
+        if let Some(jailer) = jailer {
+            jailer.sweep(items().filter(|item| item.is_cgroup).map(|item| item.path.clone()).collect())?;
         }
         for item in items() {
             let path = &item.path;
@@ -110,7 +112,7 @@ impl Plan {
             .with_context(|| format!("removing {}", path.display()))?;
             Client::log(
                 home,
-                Event::notice(Kind::Cleanup, format!("removed {}, {}", path.display(), item.what)),
+                Event::notice(Notice::Cleanup, format!("removed {}, {}", path.display(), item.what)),
             )?;
             removed.push(item.clone());
         }

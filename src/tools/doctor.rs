@@ -13,14 +13,15 @@ use serde::Serialize;
 
 use super::cleanup;
 use crate::{
+    api::Status,
+    api::control::{Client, Request},
     capture::Identifier,
     config::{Home, Settings},
-    control::{Client, Request},
     credentials::Registry,
-    os::{cgroup::Place, privilege::is_root, text::counted},
+    jailer::Jailer,
+    os::{cgroup::CgroupPath, privilege::is_root, text::counted},
     policy::Folder,
-    runtime::Status,
-    sandbox::{Keeper, Throwaway},
+    sandbox::TemporaryHome,
 };
 
 #[derive(Debug, Serialize)]
@@ -51,7 +52,7 @@ pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
         Ok(status) => (status, None),
         Err(error) => (None, Some(error)),
     };
-    let cgroups = Place::of(std::process::id() as i32, None)
+    let cgroups = CgroupPath::of(std::process::id() as i32, None)
         .map(|place| format!("version 2, at {}", place.folder.display()));
     let policy = folder.and_then(|folder| match folder.load().problems.first_error() {
         Some(problem) => bail!(problem.summary()),
@@ -135,7 +136,7 @@ fn sudo() -> Result<String> {
     if is_root() {
         return Ok("not needed: this is root".into());
     }
-    let output = Command::new(Keeper::sudo()?)
+    let output = Command::new(Jailer::sudo()?)
         .args(["--non-interactive", "--list"])
         .arg(std::env::current_exe()?)
         .env_clear()
@@ -179,7 +180,7 @@ fn self_test(home: &Home) -> Result<String> {
     let (allowed, denied) =
         (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
     let ports = [allowed.local_addr()?.port(), denied.local_addr()?.port()].map(|port| port.to_string());
-    let (scratch, program) = (Throwaway::new(home)?, std::env::current_exe()?);
+    let (scratch, program) = (TemporaryHome::new(home)?, std::env::current_exe()?);
     let policy = scratch.0.policies().join("doctor.yaml");
     std::fs::write(&policy, format!("sandbox: doctor\nnetwork: {{allow: [\"localhost:{}\"]}}\n", ports[0]))?;
     std::thread::spawn(move || allowed.accept().and_then(|(mut client, _)| client.write_all(b"passed")));

@@ -22,8 +22,9 @@ pub fn description(text: &str) -> &str {
 /// Writes `standard`, in a home that has never had a policy. One that has lost its file gets an error instead,
 /// not rules that its owner never chose.
 pub fn first_use(home: &Home) -> Result<()> {
-    let is_new =
-        || Folder::new(&home.policies()).list("").is_empty() && crate::runtime::last_good(home).is_none();
+    let is_new = || {
+        Folder::new(&home.policies()).list("").is_empty() && crate::policy_store::last_good(home).is_none()
+    };
     if is_new() {
         let _lock = home.lock("edit")?;
         if is_new() {

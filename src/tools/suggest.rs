@@ -7,11 +7,10 @@ use serde::Serialize;
 
 use super::MAX_TRIGGERS;
 use crate::{
-    audit::Event,
-    net::Protocol,
-    net::{Host, PortSet, Target},
+    audit::{Event, Ruling},
+    net::{Host, PortSet, Protocol, Target},
     os::{fingerprint, text::counted},
-    policy::{Action, Builtin, Draft, HostPattern, MAIN, NewRule, Outcome, Policy, Reason},
+    policy::{Action, Basis, Builtin, Draft, HostPattern, MAIN, NewRule, Outcome, Policy, Reason},
 };
 
 const HEADER: &str =
@@ -55,25 +54,23 @@ impl<'p> Collector<'p> {
 
     /// Keeps only what the default refused then, and would still refuse now.
     pub fn add(&mut self, event: &Event) {
-        if *event.sandbox != *self.policy.name
-            || event.decision.is_none_or(|outcome| outcome == Outcome::Allow)
-        {
+        let Some((attempt, ruling)) = event.decision().filter(|_| *event.sandbox == *self.policy.name) else {
             return;
-        }
-        let Some(probe) = event.probe() else { return };
-        if is_final_refusal(event) {
+        };
+        let Some(probe) = attempt.probe().filter(|_| ruling.outcome != Outcome::Allow) else { return };
+        if is_final_refusal(ruling) {
             self.refused.insert(fingerprint(&probe.target));
         }
-        if !event.rule.starts_with("network.default=") {
+        if ruling.basis() != Basis::Default {
             return;
         }
         let decision = self.policy.network.probe(&probe, false);
         if decision.outcome == Outcome::Allow || !matches!(decision.reason, Reason::Default(..)) {
             return;
         }
-        if event.protocol == Some(Protocol::Dns) {
+        if attempt.protocol == Protocol::Dns {
             if self.suggestions.only_looked_up.len() < MAX_SUGGESTIONS {
-                self.suggestions.only_looked_up.insert(event.host.clone());
+                self.suggestions.only_looked_up.insert(attempt.host.clone());
             }
             return;
         }
@@ -90,7 +87,7 @@ impl<'p> Collector<'p> {
             count: 0,
         });
         if suggestion.triggers.len() < MAX_TRIGGERS {
-            suggestion.triggers.insert(event.trigger.clone());
+            suggestion.triggers.insert(attempt.trigger.clone());
         }
         suggestion.count += event.count;
     }
@@ -118,11 +115,10 @@ impl<'p> Collector<'p> {
     }
 }
 
-fn is_final_refusal(event: &Event) -> bool {
+fn is_final_refusal(ruling: &Ruling) -> bool {
     let guards = [Builtin::INTERNAL, Builtin::GATEWAY, Builtin::STAND_IN, Builtin::DECLINED];
-    let denied_host = event.rule.strip_prefix("network.deny=");
-    guards.iter().any(|guard| guard.label == event.rule)
-        || denied_host.is_some_and(|host| matches!(host.parse(), Ok(HostPattern::Net(_))))
+    guards.iter().any(|guard| guard.label == ruling.rule)
+        || matches!(ruling.basis(), Basis::Rule(Action::Deny, host) if matches!(host.parse(), Ok(HostPattern::Net(_))))
 }
 
 impl Suggestions {
@@ -183,16 +179,12 @@ mod tests {
 
     #[test]
     fn a_request_that_no_rule_can_name_does_not_spoil_the_others() {
-        let event = |(method, path): (&str, &str)| Event {
-            decision: Some(Outcome::Deny),
-            protocol: Some(Protocol::Https),
-            sandbox: "default".into(),
-            host: "a.example".into(),
-            port: 443,
-            method: method.into(),
-            path: path.into(),
-            rule: "network.default=deny".into(),
-            ..Event::default()
+        let event = |(method, path): (&str, &str)| {
+            let line = serde_json::json!({
+                "decision": "deny", "protocol": "https", "sandbox": "default", "host": "a.example", "port": 443,
+                "method": method, "path": path, "rule": "network.default=deny",
+            });
+            serde_json::from_value::<Event>(line).unwrap()
         };
         let requests = [
             ("GET", "/a%3Fb"),

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{net::TcpStream, runtime::Handle};
 
-use super::{Latch, RunKind, Slot, Workload, read_proc};
+use super::{Latch, Lease, RunKind, Slot, Workload, read_proc};
 use crate::{
     audit::Traffic,
     capture::{Process, ProcessId},
@@ -25,6 +25,9 @@ use crate::{
 
 /// Most waits for a client to go are cut short by something else, so the kernel is asked only after this.
 const FIRST_CHECK: Duration = Duration::from_millis(50);
+
+/// What an open connection takes with no buffer. It is never refused for this, and leaves less for HTTP.
+const CONNECTION_COST: usize = 6 << 10;
 
 pub struct Connection {
     pub workload: Arc<Workload>,
@@ -47,6 +50,7 @@ pub struct Connection {
     upstreams: Mutex<Vec<Weak<TcpStream>>>,
     bytes_written_upstream: AtomicU64,
     slot: Slot,
+    _memory: Lease,
     worker: usize,
     started: Instant,
 }
@@ -54,12 +58,26 @@ pub struct Connection {
 /// A request that was allowed and is under way. A reload judges it again.
 pub struct Access {
     pub request: Request,
-    /// Set once it is dialled. There is no address through an upstream proxy.
-    pub address: OnceLock<Option<IpAddr>>,
+    pub route: Mutex<Route>,
     /// A reload has denied it.
     pub revoked: Latch,
     /// It is one HTTP/2 stream, which can be ended without ending the connection.
     pub multiplexed: bool,
+}
+
+/// Where an access has been connected.
+#[derive(Debug, Clone, Copy, Default)]
+pub enum Route {
+    #[default]
+    NotYet,
+    Direct(IpAddr),
+    ByParentProxy,
+}
+
+impl Access {
+    pub fn address(&self) -> Option<IpAddr> {
+        if let Route::Direct(address) = *self.route.lock() { Some(address) } else { None }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -82,6 +100,7 @@ impl Connection {
     pub fn open(workload: &Arc<Workload>, process_id: ProcessId) -> Option<Arc<Self>> {
         let connection = Arc::new(Self {
             slot: workload.take_slot()?,
+            _memory: workload.memory.charge(CONNECTION_COST),
             worker: workload.workers.acquire(),
             workload: workload.clone(),
             process_id,
@@ -123,7 +142,7 @@ impl Connection {
             run: self.workload.info.id.clone(),
             target: access.request.target().clone(),
             protocol: access.request.endpoint().protocol,
-            address: access.address.get().copied().flatten(),
+            address: access.address(),
             trigger: self.process().trigger.clone(),
             pid: self.process_id.pid,
             sent: self.traffic.sent.load(Relaxed),
@@ -233,7 +252,7 @@ impl Connection {
 
     /// Waits for `client_gone`. After the first check here, the run's reaper checks each second.
     pub async fn until_client_gone(&self) {
-        if tokio::time::timeout(FIRST_CHECK, self.client_gone.wait()).await.is_err()
+        if Box::pin(tokio::time::timeout(FIRST_CHECK, self.client_gone.wait())).await.is_err()
             && !self.check_client_gone()
         {
             self.client_gone.wait().await;

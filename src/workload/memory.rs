@@ -37,6 +37,13 @@ impl Budget {
         lease.grow(bytes).map(|()| lease)
     }
 
+    /// For memory that has another limit. It may overdraw the budget.
+    pub fn charge(self: &Arc<Self>, bytes: usize) -> Lease {
+        self.used.fetch_add(bytes, Relaxed);
+        self.pool.0.fetch_add(bytes, Relaxed);
+        Lease { budget: self.clone(), bytes }
+    }
+
     pub fn empty_lease(self: &Arc<Self>) -> Lease {
         Lease { budget: self.clone(), bytes: 0 }
     }

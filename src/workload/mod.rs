@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-pub use connection::{Access, Connection, OpenConnection};
+pub use connection::{Access, Connection, OpenConnection, Route};
 pub use info::{RunInfo, RunKind};
 pub use latch::Latch;
 pub use memory::{Budget, Lease, MemoryPool, OverBudget};

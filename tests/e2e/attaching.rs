@@ -15,7 +15,7 @@ fn attach(lab: &Lab, target: &Process) -> Cmd {
     lab.openshell(&format!("attach --pid {}", target.pid()))
 }
 
-/// The gateway, the keeper and the process that holds the descriptors.
+/// The gateway, the jailer and the process that holds the descriptors.
 fn kill_ours(lab: &Lab) {
     let ours = lab.host.processes();
     assert_eq!(ours.len(), 3);
@@ -168,7 +168,7 @@ fn with_our_processes_killed_it_is_closed_until_attach_or_detach() {
     prints(&mut agent, "udp().sendto(b'x', (OTHER, 9))", "EPERM");
     prints(&mut agent, "https('good.example.com')", "EAI_FAIL");
     lab.internet.assert_untouched();
-    assert!(lab.openshell("cleanup --dry-run").ok().contains("is closed, and has no keeper"));
+    assert!(lab.openshell("cleanup --dry-run").ok().contains("is closed, and has no jailer"));
 
     attach(&lab, &agent).ok();
     prints(&mut agent, "https('good.example.com'), http(OTHER)", "(200, 403)");
@@ -199,7 +199,7 @@ fn detach_restores_it_and_nothing_of_ours_stays() {
     let network = || guest.machine.command("sh -c").arg("ip -br address; ip route; ss -Hlntu").ok();
     let before = network();
     let only_the_gateway_is_left = || {
-        eventually("the keeper has gone", || lab.host.processes() == [lab.gateway_pid()]);
+        eventually("the jailer has gone", || lab.host.processes() == [lab.gateway_pid()]);
         assert_eq!(std::fs::read_dir(lab.home_path("state/runs")).unwrap().count(), 0);
     };
     attach(&lab, &agent).ok();

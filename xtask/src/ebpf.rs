@@ -14,7 +14,7 @@ use crate::shell::{read, run, workspace};
 const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";
 const LLVM: &str = "/usr/lib/llvm-22/bin";
-const OBJECT: &str = "src/capture/programs.o";
+const OBJECT: &str = "src/jailer/ebpf/programs.o";
 
 /// Writes the object or, with `check`, lints the programs and fails if the committed object differs.
 pub fn build(check: bool) -> Result<()> {

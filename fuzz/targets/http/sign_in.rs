@@ -7,21 +7,21 @@ use std::{fs, sync::LazyLock};
 
 use openshell::{
     config::Settings,
-    web::{ADMIN_TOKEN, Access, Gate, VIEW_TOKEN},
+    api::web::{ADMIN_TOKEN, Access, Authenticator, VIEW_TOKEN},
 };
 use openshell_fuzz::{HOME, cut, headers};
 
-static GATE: LazyLock<Gate> = LazyLock::new(|| {
+static AUTHENTICATOR: LazyLock<Authenticator> = LazyLock::new(|| {
     fs::write(HOME.state(ADMIN_TOKEN), "admin").and(fs::write(HOME.state(VIEW_TOKEN), "view")).unwrap();
     let settings = Settings { openclaw_config: Some(HOME.state("openclaw.json")), ..Settings::default() };
-    Gate::new(&HOME, &settings, "127.0.0.1:18700".parse().unwrap()).unwrap()
+    Authenticator::new(&HOME, &settings, "127.0.0.1:18700".parse().unwrap()).unwrap()
 });
 
 pub fn check(input: &[u8]) {
     let (lines, openclaw) = cut(input, 0);
     fs::write(HOME.state("openclaw.json"), openclaw).unwrap();
     let headers = headers(lines);
-    let Ok(access) = GATE.access(&headers) else { return };
+    let Ok(access) = AUTHENTICATOR.access(&headers) else { return };
     let token = headers["authorization"].to_str().unwrap()["bearer ".len()..].trim();
     if access == Access::Admin {
         assert_eq!(token, "admin");

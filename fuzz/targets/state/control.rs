@@ -2,7 +2,7 @@
 
 use std::{io::Write, net::Shutdown};
 
-use openshell::{control::Request, os::channel::Channel};
+use openshell::{api::control::Request, os::channel::Channel};
 use serde_json::to_value;
 
 pub fn check(bytes: &[u8]) {

@@ -15,7 +15,7 @@ pub fn check_arguments(bytes: &[u8]) {
     let label = |words: &[String]| Process::new(1, exe.clone(), words, || None);
     let process = label(&words);
     assert!(process.trigger.chars().count() <= 64 && process.command.chars().count() <= 400);
-    let event = Event { decision: Some(Outcome::Deny), trigger: process.trigger, ..Event::default() };
+    let event: Event = serde_json::from_value(serde_json::json!({ "decision": "deny", "trigger": process.trigger })).unwrap();
     let line = event.to_string();
     assert!(!line.contains(is_unsafe) && line.matches('—').count() <= 1);
 
@@ -34,10 +34,10 @@ pub fn check_stat(name: &[u8]) {
 /// A neighbour whose name starts as ours does is no member.
 pub fn check_cgroup(name: &[u8]) {
     let name = String::from_utf8_lossy(name);
-    Identifier::is_member(&name, "/run");
+    openshell::os::cgroup::is_member(&name, "/run");
     // The kernel allows neither in a cgroup's name.
     if !name.is_empty() && !name.contains(['\n', '/']) {
-        assert!(Identifier::is_member(&format!("1:cpu:/\n0::/run/{name}\n"), "/run"));
-        assert!(!Identifier::is_member(&format!("1:cpu:/run\n0::/run{name}\n"), "/run"));
+        assert!(openshell::os::cgroup::is_member(&format!("1:cpu:/\n0::/run/{name}\n"), "/run"));
+        assert!(!openshell::os::cgroup::is_member(&format!("1:cpu:/run\n0::/run{name}\n"), "/run"));
     }
 }

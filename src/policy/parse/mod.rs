@@ -138,6 +138,7 @@ impl Loader<'_> {
         Policy {
             name: name.unwrap_or("default".into()),
             file: reader.file.clone(),
+            is_defined: true,
             flags: String::new(),
             network,
             filesystem: fields

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{keys, mistakes};
 use crate::{
     net::{PortSet, Target},
-    os::paths::{Trail, shebang},
+    os::paths::{RealPath, shebang},
     policy::{Action, Breadth, Globs, HostPattern, Rule},
     yaml::{Fields, Node, Reader},
 };
@@ -82,7 +82,7 @@ pub fn program_path(text: &str) -> Result<String, String> {
     }
     let fixed =
         path.ancestors().find(|part| !part.to_string_lossy().contains(['*', '?', '[', '{'])).unwrap_or(&path);
-    let resolved = if fixed.is_absolute() { Trail::follow(fixed).end } else { fixed.into() };
+    let resolved = if fixed.is_absolute() { RealPath::follow(fixed).end } else { fixed.into() };
     Ok(crate::os::paths::rebase(&path, fixed, &resolved).unwrap_or(path.clone()).display().to_string())
 }
 

@@ -17,11 +17,10 @@ enum State {
     #[default]
     BeforeRequest,
     RequestLine(RequestLine),
-    Headers {
-        /// The request line is one that no other protocol is likely to send.
-        certain: bool,
-        line: HeaderLine,
-    },
+    /// After `GET /path`, which is both HTTP/0.9 and a command of memcached's and Redis's. Only if a header follows
+    /// is it HTTP. It holds the start of the next line.
+    AfterShortLine(Word),
+    Headers(HeaderLine),
 }
 
 #[derive(Default)]
@@ -67,7 +66,7 @@ impl Scanner {
     }
 
     pub fn has_request_line(&self) -> bool {
-        matches!(self.0, State::Headers { .. })
+        matches!(self.0, State::Headers(_))
     }
 
     fn step(&mut self, byte: u8) -> Option<Opening> {
@@ -87,11 +86,16 @@ impl Scanner {
                     return Some(Opening::Other);
                 }
             }
-            State::Headers { certain, line } => match (*line, byte) {
+            State::AfterShortLine(name) => match byte {
+                b':' if name.is("host") => return Some(Opening::Http1),
+                b':' if name.length > 0 => self.0 = State::Headers(HeaderLine::Other),
+                _ if is_token(byte) => name.push(byte),
+                _ => return Some(Opening::Other),
+            },
+            State::Headers(line) => match (*line, byte) {
                 (HeaderLine::MaybeHost(4), b':') => return Some(Opening::Http1),
                 // A request with no `Host` has ended. The next on the same connection may have one.
-                (HeaderLine::MaybeHost(0), b'\n') if *certain => return Some(Opening::Http1),
-                (HeaderLine::MaybeHost(0), b'\n') => self.0 = State::BeforeRequest,
+                (HeaderLine::MaybeHost(0), b'\n') => return Some(Opening::Http1),
                 (_, b'\n') => *line = HeaderLine::MaybeHost(0),
                 (HeaderLine::MaybeHost(0 | 4), _) if is_space(byte) => {}
                 (HeaderLine::MaybeHost(seen), _) if b"host".get(seen) == Some(&byte.to_ascii_lowercase()) => {
@@ -120,19 +124,21 @@ impl RequestLine {
         }
     }
 
-    /// The state for the headers, or else the opening that the line alone shows.
+    /// The next state, or else the opening that the line alone shows. The version need not be the third word, since
+    /// some servers accept a space in the target.
     fn end(&self) -> Result<State, Opening> {
         let is_path = self.target.starts_with("/") || self.target.is("*");
         let names_host = self.scheme == Scheme::Found || self.method.is("CONNECT");
-        // Some servers accept a space in the target.
-        if !self.third.is_version() && !((is_path || names_host) && self.last.is_version()) {
+        if self.words == 2 && is_path {
+            Ok(State::AfterShortLine(Word::default()))
+        } else if !self.third.is_version() && !((is_path || names_host) && self.last.is_version()) {
             Err(Opening::Other)
         } else if self.method.is("PRI") && self.third.is("HTTP/2.0") {
             Err(Opening::Http2)
         } else if names_host {
             Err(Opening::Http1)
         } else {
-            Ok(State::Headers { certain: is_path && self.words == 3, line: HeaderLine::MaybeHost(0) })
+            Ok(State::Headers(HeaderLine::MaybeHost(0)))
         }
     }
 }

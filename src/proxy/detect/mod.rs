@@ -170,7 +170,8 @@ mod tests {
             "\r\n get\t/  http/1.0\nA: b\nnot a header\n hOST :",
             "GET /a b HTTP/1.1\r\nHost:",
             "1GET x HTTP/1.1 more\r\nHost:",
-            "get x HTTP/1.0\r\n\r\nGET / HTTP/1.1\r\nHost:",
+            "POST x HTTP/1.1\r\nContent-Length: 1\r\n\r\n",
+            "GET /a\r\nConnection: keep-alive\r\n\r\n",
             "GET / HTTP/1.0\r\n\r\n",
             "GET http://a.example/ HTTP/1.1\r\n",
             "CONNECT a.example:443 HTTP/1.1\r\n",
@@ -188,6 +189,7 @@ mod tests {
         for bytes in [
             &b"get net/http/client\r\n"[..],
             b"get a HTTP/1.1\r\nget b\r\n",
+            b"get /index\r\nset k 0 0 7\r\nhost: a\r\n",
             b"ping",
             b"61 <13>1 - host app - - - GET / HTTP/1.1\nHost: a.example\n",
             b"OPTIONS rtsp://a.example/ RTSP/1.0\r\n",

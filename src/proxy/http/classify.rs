@@ -86,13 +86,14 @@ impl Entry {
         let tunnel = self.destination().filter(|destination| destination.is_tunnel());
         let is_mismatched = host.is_some_and(|host| host.host != target.host && !is_connect)
             || tunnel.is_some_and(|tunnel| tunnel.target != target || is_connect);
-        let is_malformed = match is_connect {
-            true => !to_proxy,
-            false => {
-                !is_valid_path(&head.path)
-                    || (to_proxy
-                        && !head.scheme.as_ref().is_some_and(|given| given.eq_ignore_ascii_case(scheme)))
-            }
+        let has_scheme =
+            |wanted: &str| head.scheme.as_ref().is_some_and(|given| given.eq_ignore_ascii_case(wanted));
+        let is_malformed = match head.version {
+            _ if is_connect => !to_proxy,
+            _ if !is_valid_path(&head.path) => true,
+            // A server that joins the pseudo-headers into a URL would find another host in any other scheme.
+            Version::Http2 => !has_scheme("http") && !has_scheme("https"),
+            _ => to_proxy && !has_scheme(scheme),
         };
         let overrides = head.method_overrides().take(MAX_OVERRIDES + 1);
         let overrides: Vec<String> = overrides.map(|method| String::from_utf8_lossy(method).into()).collect();
@@ -186,6 +187,17 @@ mod tests {
             ("PUT / HTTP/1.1\nContent-Length: 1\nContent-Length: 2", "guard.malformed"),
         ] {
             assert_eq!(verdict(&captured, head), expected, "{head}");
+        }
+    }
+
+    #[test]
+    fn an_http2_request_names_no_host_in_its_scheme() {
+        let inspected = Entry::Inspected(Destination::tunnel("a.example".parse().unwrap()));
+        for (scheme, is_valid) in [("https", true), ("http://b.example/admin?", false)] {
+            let (method, path, scheme) = ("GET".into(), "/".into(), Some(scheme.into()));
+            let head =
+                RequestHead { method, path, scheme, version: Version::Http2, ..RequestHead::default() };
+            assert_eq!(inspected.classify(&head).is_ok(), is_valid);
         }
     }
 

@@ -208,11 +208,14 @@ impl Exchange {
                 }
                 (Err(Failure::Server(broken)), _) => broken,
             };
-            // A server may close an idle connection just as a request leaves.
-            let may_retry = failure == Broken::Unprocessed
-                || (was_used
-                    && matches!(failure, Broken::Closed | Broken::Truncated | Broken::Reset)
-                    && is_idempotent(head));
+            // A server may close an idle connection just as a request leaves. Whether it has acted on that is
+            // unknown, so only a request that changes nothing is sent again, once, on a new connection.
+            let has_ended = matches!(failure, Broken::Closed | Broken::Truncated | Broken::Reset);
+            let met_idle_close = is_http2 && has_ended && was_used && tries == 1 && is_safe(head);
+            if met_idle_close {
+                self.pool.forget_idle();
+            }
+            let may_retry = failure == Broken::Unprocessed || met_idle_close;
             match failure {
                 _ if may_retry && !client.has_responded && tries < MAX_TRIES && client.body.rewind() => {
                     continue;
@@ -266,9 +269,8 @@ fn pass_on_cancellation(broken: Broken, upstream: Upstream) {
     }
 }
 
-fn is_idempotent(head: &RequestHead) -> bool {
-    matches!(&*head.method, "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE")
-        && head.method_overrides().next().is_none()
+fn is_safe(head: &RequestHead) -> bool {
+    matches!(&*head.method, "GET" | "HEAD" | "OPTIONS") && head.method_overrides().next().is_none()
 }
 
 fn size_of_readings(request: &Request) -> usize {

@@ -9,7 +9,7 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     task::{Context, Poll, Waker},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -36,6 +36,8 @@ use crate::{
 pub const TLS_SESSION_COST: usize = 48 << 10;
 /// For a client that speaks HTTP/1, and for one that speaks HTTP/2.
 const MAX_IDLE: [usize; 2] = [8, 128];
+
+const PRUNE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Pool {
     client: Client,
@@ -70,6 +72,7 @@ pub struct Http1Upstream {
     /// After an upgrade, the permit under which it goes on. A reload can still revoke that.
     pub permit: Option<Permit>,
     peer: Peer,
+    idle_since: Instant,
     _claim: Claim,
 }
 
@@ -110,7 +113,8 @@ impl Pool {
     }
 
     /// Keeps a connection whose exchange has ended well.
-    pub fn put_back(&self, upstream: Box<Http1Upstream>, client_version: Version) {
+    pub fn put_back(&self, mut upstream: Box<Http1Upstream>, client_version: Version) {
+        upstream.idle_since = Instant::now();
         let mut idle = self.idle.lock();
         if idle.len() >= MAX_IDLE[usize::from(client_version == Version::Http2)] {
             idle.remove(0);
@@ -126,13 +130,28 @@ impl Pool {
     pub async fn latest_hangup(&self) -> Broken {
         match self.has_idle() {
             true => {
-                poll_fn(|cx| {
-                    self.idle.lock().last_mut().map_or(Poll::Pending, |idle| idle.reader.poll_hangup(cx))
-                })
-                .await
+                poll_fn(|cx| self.idle.lock().last_mut().map_or(Poll::Pending, |idle| idle.poll_unusable(cx)))
+                    .await
             }
             false => pending().await,
         }
+    }
+
+    /// Closes the connections that a burst of streams has left unused, and those that their servers have closed.
+    pub async fn prune_forever(&self) {
+        loop {
+            tokio::time::sleep(PRUNE_INTERVAL).await;
+            let mut idle = self.idle.lock();
+            let latest = idle.last().map(|latest| latest.idle_since);
+            idle.retain_mut(|upstream| {
+                (upstream.idle_since.elapsed() < PRUNE_INTERVAL || Some(upstream.idle_since) == latest)
+                    && upstream.is_usable()
+            });
+        }
+    }
+
+    pub fn forget_idle(&self) {
+        self.idle.lock().clear();
     }
 
     /// Ends the idle connections in the way that the client ended its own.
@@ -162,8 +181,7 @@ impl Pool {
             .rposition(|idle| idle.peer.is_for(permit) && !(idle.is_parent && request.needs_tunnel))
         {
             let mut upstream = idle.remove(position);
-            let is_open = upstream.reader.poll_hangup(&mut Context::from_waker(Waker::noop())).is_pending();
-            if is_open && upstream.reader.is_idle() {
+            if upstream.is_usable() {
                 permit.connected(upstream.peer.address)?;
                 let parent = self.parent_for(permit).filter(|_| upstream.is_parent);
                 upstream.writer.start(request.http1_bytes(permit.target(), parent), request.framing);
@@ -219,8 +237,7 @@ impl Pool {
         } else {
             (Box::new(socket.clone()), is_http2)
         };
-        let peer =
-            Peer { target: permit.target().clone(), address: permit.access.address.get().copied().flatten() };
+        let peer = Peer { target: permit.target().clone(), address: permit.access.address() };
 
         if speaks_http2 {
             let (driver, handle) =
@@ -245,6 +262,7 @@ impl Pool {
             socket,
             is_parent: parent.is_some(),
             permit: None,
+            idle_since: Instant::now(),
             peer,
             _claim: claim,
         })))
@@ -254,7 +272,7 @@ impl Pool {
     /// it has been sent is the start of `first_bytes`. Also returns how many those are.
     fn take_early(&self, permit: &mut Permit, first_bytes: &[u8]) -> io::Result<Option<(Socket, usize)>> {
         let Some(early) = self.early.lock().take() else { return Ok(None) };
-        let address = early.permit.access.address.get().copied().flatten();
+        let address = early.permit.access.address();
         if !permit.covers(early.permit.target(), address) || !first_bytes.starts_with(&early.passed) {
             return Ok(None);
         }
@@ -278,6 +296,20 @@ impl Pool {
                 .lease(if self.is_secure { TLS_SESSION_COST } else { 0 })
                 .map_err(over_budget)?,
         })
+    }
+}
+
+impl Http1Upstream {
+    /// While it is idle. Bytes that nobody asked for, such as a 408, count as its end.
+    fn poll_unusable(&mut self, cx: &mut Context) -> Poll<Broken> {
+        match self.reader.poll_hangup(cx) {
+            Poll::Pending if !self.reader.is_idle() => Poll::Ready(Broken::Closed),
+            hangup => hangup,
+        }
+    }
+
+    fn is_usable(&mut self) -> bool {
+        self.poll_unusable(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 }
 

@@ -41,7 +41,11 @@ pub async fn serve(exchange: Arc<Exchange>, mut transport: Transport) {
         Err(Broken::OverBudget) => drop(exchange.note_over_budget()),
         Err(_) => drop(exchange.refuse_unread(Builtin::MALFORMED)),
     };
-    driver.run(accept).await;
+    tokio::select! {
+    biased;
+    () = driver.run(accept) => {}
+    () = exchange.pool.prune_forever() => {}
+    }
     // HTTP/2 has no half-close, so no response can reach the client now. Its last requests are still delivered.
     connection.client_gone.set();
     while streams.join_next().await.is_some() {}

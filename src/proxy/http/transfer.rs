@@ -6,6 +6,7 @@ use std::{
     future::poll_fn,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use super::filter::Inspector;
@@ -17,6 +18,8 @@ use crate::{
 
 /// A request's body is kept up to this size, so that it can be sent again.
 const MAX_REPLAY: usize = 64 << 10;
+/// How long a response may take whose client has gone, and has left more requests behind.
+const PIPELINE_GRACE: Duration = Duration::from_secs(1);
 /// A server that takes trailers for headers would otherwise find these after the request was authorized.
 const FORBIDDEN_TRAILERS: [&str; 6] = [
     "host",
@@ -82,7 +85,16 @@ pub async fn transfer(
         if downloaded.load(Relaxed) {
             return Ok(());
         }
-        let hangup = poll_fn(|cx| body.poll_hangup(cx)).await;
+        // The end of a client's input is not seen while a pipelined request lies before it.
+        let abandoned = async {
+            connection.client_gone.wait().await;
+            Box::pin(tokio::time::sleep(PIPELINE_GRACE)).await;
+        };
+        let hangup = tokio::select! {
+            biased;
+            hangup = poll_fn(|cx| body.poll_hangup(cx)) => hangup,
+            () = abandoned => Broken::Closed,
+        };
         if hangup.is_end_of_input() {
             to_server.hang_up().await;
             connection.until_client_gone().await;

@@ -65,7 +65,7 @@ impl Listener {
             };
             let dns = dns.clone();
             self.spawn(connection, stream, move |client, socket| async move {
-                client.connection.identify().await;
+                Box::pin(client.connection.identify()).await;
                 match destination.port() {
                     DNS_PORT if was_reset => {}
                     DNS_PORT => Box::pin(dns.serve_stream(&client.connection, socket)).await,

@@ -114,12 +114,14 @@ impl ServedRun {
         wait.recv().traced("waiting for a run to drain");
     }
 
-    /// Logs what is outstanding, and sums up the run so far.
-    pub fn summary(&self) -> Summary {
+    /// Writes out what is outstanding, and sums up the run so far.
+    pub fn wind_down(&self) -> Summary {
         if let Some(captured) = &self.captured {
             captured.drops.report_outstanding();
             captured.dns.log_due(true);
         }
+        let journal = self.workload.names.lock().detach_journal();
+        drop(journal);
         self.workload.tally.lock().summary()
     }
 }

@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Surroundings, View};
+use super::{HostContext, HostRules, MountTree};
 use crate::{
-    os::paths::{Trail, entries},
+    jailer::protocol::Entry,
+    os::paths::{RealPath, entries},
     policy::{Access, Policy},
-    sandbox::protocol::Make,
 };
 
 /// Read-only, where they exist. /etc is listed piece by piece, since the rest of it holds the host's secrets.
@@ -68,104 +68,106 @@ pub fn existing(patterns: &[&str]) -> Vec<PathBuf> {
     found
 }
 
-impl View {
-    pub(super) fn add_private_folders(&mut self) {
-        for (path, mode) in [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev/shm", 0o1777), ("/run", 0o755)] {
-            self.add(path, Make::Memory { mode }, Access::ReadWrite, "private to the run");
-        }
-        self.add("/proc", Make::Proc, Access::ReadWrite, "private to the run");
-        self.add("/dev/pts", Make::Terminals, Access::ReadWrite, "private to the run");
-        for name in ["null", "zero", "full", "random", "urandom", "tty"] {
-            let path = Path::new("/dev").join(name);
-            self.bind(&path, &path, Access::ReadWrite, WHY);
-        }
-        for (name, target) in [
-            ("ptmx", "pts/ptmx"),
-            ("fd", "/proc/self/fd"),
-            ("stdin", "fd/0"),
-            ("stdout", "fd/1"),
-            ("stderr", "fd/2"),
-        ] {
-            self.add(Path::new("/dev").join(name), Make::Link(target.into()), Access::Read, WHY);
-        }
+pub fn add_private_folders(tree: &mut MountTree) {
+    for (path, mode) in [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev/shm", 0o1777), ("/run", 0o755)] {
+        tree.add(path, Entry::Memory { mode }, Access::ReadWrite, "private to the run");
     }
+    tree.add("/proc", Entry::Proc, Access::ReadWrite, "private to the run");
+    tree.add("/dev/pts", Entry::Terminals, Access::ReadWrite, "private to the run");
+    for name in ["null", "zero", "full", "random", "urandom", "tty"] {
+        let path = Path::new("/dev").join(name);
+        tree.bind(&path, &path, Access::ReadWrite, WHY);
+    }
+    for (name, target) in [
+        ("ptmx", "pts/ptmx"),
+        ("fd", "/proc/self/fd"),
+        ("stdin", "fd/0"),
+        ("stdout", "fd/1"),
+        ("stderr", "fd/2"),
+    ] {
+        tree.add(Path::new("/dev").join(name), Entry::Link(target.into()), Access::Read, WHY);
+    }
+}
 
-    /// Call it after the grants. Returns the links that lead to what it added.
-    pub(super) fn add_baseline(&mut self, policy: &Policy, surroundings: &Surroundings) -> Vec<PathBuf> {
-        let mut links = Vec::new();
-        for trail in existing(SYSTEM).iter().map(|path| Trail::follow(path)) {
-            let rule = trail.end.ancestors().find_map(|above| self.rules.get(above));
-            if rule.is_none_or(|rule| rule.access.reads()) && self.backing(&trail.end).is_none() {
-                self.bind(&trail.end, &trail.end, Access::Read, WHY);
-            }
-            links.extend(trail.links);
+/// Call it after the grants. Returns the links that lead to what it added.
+pub fn add_system(tree: &mut MountTree, rules: &HostRules) -> Vec<PathBuf> {
+    let mut links = Vec::new();
+    for real_path in existing(SYSTEM).iter().map(|path| RealPath::follow(path)) {
+        let rule = rules.nearest(&real_path.end);
+        if rule.is_none_or(|rule| rule.access.reads()) && tree.backing(&real_path.end).is_none() {
+            tree.bind(&real_path.end, &real_path.end, Access::Read, WHY);
         }
-        for (path, target) in [("/var/run", "/run"), ("/etc/mtab", "/proc/self/mounts")] {
-            if self.nearest(path.as_ref()).is_none() {
-                self.add(path, Make::Link(target.into()), Access::Read, WHY);
-            }
-        }
-        let account = &surroundings.account;
-        let users = fs::read_to_string("/etc/passwd").unwrap_or_default();
-        let others = users
-            .lines()
-            .filter(|line| line.split(':').nth(2) != Some(&account.uid.to_string()))
-            .map(|line| format!("{line}\n"));
-        let own =
-            format!("{}:x:{}:{}::{}:/bin/sh\n", account.name, account.uid, account.gid, self.home.display());
-        for (path, text) in [
-            ("/etc/passwd", others.chain([own]).collect()),
-            ("/etc/hostname", format!("{}\n", hostname(policy))),
-            ("/etc/hosts", format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {}\n", hostname(policy))),
-            ("/etc/host.conf", "multi on\n".into()),
-            // Any address would do: every query goes to the gateway. The attempts outlast the host's own, which
-            // may wait for one dead server after another.
-            ("/etc/resolv.conf", "nameserver 127.0.0.53\noptions edns0 attempts:5\nsearch .\n".into()),
-            (
-                "/etc/nsswitch.conf",
-                "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n".into(),
-            ),
-        ] {
-            if !self.rules.contains_key(Path::new(path)) {
-                self.add(path, Make::Text(text), Access::Read, "written for the run");
-            }
-        }
-        self.add_codex_settings();
-        links.extend(self.add_home(policy, surroundings));
-        links
+        links.extend(real_path.links);
     }
+    for (path, target) in [("/var/run", "/run"), ("/etc/mtab", "/proc/self/mounts")] {
+        if tree.nearest(path.as_ref()).is_none() {
+            tree.add(path, Entry::Link(target.into()), Access::Read, WHY);
+        }
+    }
+    links
+}
 
-    /// A private home, unless the host's own is granted.
-    fn add_home(&mut self, policy: &Policy, surroundings: &Surroundings) -> Vec<PathBuf> {
-        let Trail { end: home, links } = Trail::follow(&self.home);
-        if self.nearest(&home).is_some_and(|(_, node)| node.host.is_some()) {
-            return links;
+/// The files of /etc that are written for each run.
+pub fn add_generated_files(tree: &mut MountTree, rules: &HostRules, policy: &Policy, context: &HostContext) {
+    let account = &context.account;
+    let users = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let others = users
+        .lines()
+        .filter(|line| line.split(':').nth(2) != Some(&account.uid.to_string()))
+        .map(|line| format!("{line}\n"));
+    let own =
+        format!("{}:x:{}:{}::{}:/bin/sh\n", account.name, account.uid, account.gid, context.home.display());
+    for (path, text) in [
+        ("/etc/passwd", others.chain([own]).collect()),
+        ("/etc/hostname", format!("{}\n", hostname(policy))),
+        ("/etc/hosts", format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {}\n", hostname(policy))),
+        ("/etc/host.conf", "multi on\n".into()),
+        // Any address would do: every query goes to the gateway. The attempts outlast the host's own, which
+        // may wait for one dead server after another.
+        ("/etc/resolv.conf", "nameserver 127.0.0.53\noptions edns0 attempts:5\nsearch .\n".into()),
+        (
+            "/etc/nsswitch.conf",
+            "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n".into(),
+        ),
+    ] {
+        if !rules.by_path.contains_key(Path::new(path)) {
+            tree.add(path, Entry::Text(text), Access::Read, "written for the run");
         }
-        if policy.filesystem.ephemeral_home {
-            self.add(
-                home,
-                Make::Memory { mode: 0o700 },
-                Access::ReadWrite,
-                "the private home, wiped after each run",
-            );
-        } else {
-            let uid = surroundings.account.uid;
-            let name = if uid == nix::unistd::geteuid().as_raw() {
-                policy.name.to_string()
-            } else {
-                format!("{}@{uid}", policy.name)
-            };
-            let source = Trail::follow(&surroundings.homes).end.join(name);
-            self.private_home = Some(source.clone());
-            self.add(
-                home,
-                Make::Bind { source, writable: true, devices: false },
-                Access::ReadWrite,
-                "the private home",
-            );
-        }
-        links
     }
+}
+
+/// A private home, unless the host's own is granted. Returns where it is kept on the host, if it is.
+pub fn add_home(
+    tree: &mut MountTree,
+    home: &Path,
+    policy: &Policy,
+    context: &HostContext,
+) -> Option<PathBuf> {
+    if tree.nearest(home).is_some_and(|(_, node)| node.host.is_some()) {
+        return None;
+    } else if policy.filesystem.ephemeral_home {
+        tree.add(
+            home,
+            Entry::Memory { mode: 0o700 },
+            Access::ReadWrite,
+            "the private home, wiped after each run",
+        );
+        return None;
+    }
+    let uid = context.account.uid;
+    let name = if uid == crate::os::privilege::effective_uid() {
+        policy.name.to_string()
+    } else {
+        format!("{}@{uid}", policy.name)
+    };
+    let source = RealPath::follow(&context.homes).end.join(name);
+    tree.add(
+        home,
+        Entry::Bind { source: source.clone(), writable: true, devices: false },
+        Access::ReadWrite,
+        "the private home",
+    );
+    Some(source)
 }
 
 /// It has no dot, so that it can't stand for a real host in /etc/hosts.

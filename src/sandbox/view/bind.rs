@@ -4,8 +4,13 @@ use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Grant, Surroundings, View, baseline::is_private};
-use crate::{os::paths::Trail, policy::Access, sandbox::protocol::UNREADABLE};
+use super::{
+    HostContext, MountTree,
+    baseline::is_private,
+    grants,
+    rules::{Grant, HostRules},
+};
+use crate::{jailer::protocol::UNREADABLE, os::paths::RealPath, policy::Access};
 
 /// `HOST[:INSIDE][:MODE]`
 #[derive(Debug, Clone)]
@@ -15,33 +20,28 @@ pub struct Bind {
     access: Access,
 }
 
-impl View {
-    pub(super) fn add_bind(&mut self, bind: &Bind, surroundings: &Surroundings) -> Result<()> {
-        let source = Trail::follow(&self.expand(&bind.source, surroundings)).end;
-        let (flag, shown) = (format!("--bind {}", bind.source), source.display());
-        self.deny_secrets();
-        if let Some(rule) = source
-            .ancestors()
-            .find_map(|above| self.rules.get(above))
-            .filter(|rule| rule.access == Access::Deny)
-        {
+impl Bind {
+    pub(super) fn add(
+        &self,
+        tree: &mut MountTree,
+        rules: &mut HostRules,
+        context: &HostContext,
+    ) -> Result<()> {
+        let source = RealPath::follow(&context.expand(&self.source)).end;
+        let (flag, shown) = (format!("--bind {}", self.source), source.display());
+        rules.deny_secrets();
+        if let Some(rule) = rules.nearest(&source).filter(|rule| rule.access == Access::Deny) {
             bail!("{flag} is refused: {shown} is denied by {}", rule.why);
         }
         let shareable = source.parent().is_some() && !source.starts_with("/sys") && !is_private(&source);
         ensure!(shareable, "{flag} is refused: {shown} is never shared with a run");
         ensure!(source.exists(), "{flag}: {shown} does not exist");
-        let inside = bind
-            .inside
-            .as_ref()
-            .map_or(source.clone(), |inside| self.follow(&self.expand(inside, surroundings)).end);
+        let inside =
+            self.inside.as_ref().map_or(source.clone(), |inside| tree.follow(&context.expand(inside)).end);
         let replaceable =
             inside.parent().is_some() && !inside.starts_with(UNREADABLE) && !inside.starts_with("/proc");
         ensure!(replaceable, "{flag} can't replace {}", inside.display());
-        self.grant(
-            &source,
-            &inside,
-            &Grant { access: bind.access, why: flag, folder: false, optional: false },
-        )
+        grants::add(tree, &source, &inside, &Grant::new(self.access, flag))
     }
 }
 

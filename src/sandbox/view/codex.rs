@@ -2,8 +2,8 @@
 
 use std::{ffi::OsStr, path::Path};
 
-use super::View;
-use crate::{policy::Access, sandbox::protocol::Make};
+use super::{HostRules, MountTree};
+use crate::{jailer::protocol::Entry, policy::Access};
 
 /// The lowest layer of its settings: the user's own, and its flags, still win.
 const SETTINGS: &str = "/etc/codex/config.toml";
@@ -12,23 +12,21 @@ const TEXT: &str = "\
 sandbox_mode = \"danger-full-access\"
 ";
 
-impl View {
-    /// Stands back if the host has settings of its own there, or the policy has a word on the path.
-    pub(super) fn add_codex_settings(&mut self) {
-        let path = Path::new(SETTINGS);
-        let ruled = path.ancestors().any(|above| self.rules.contains_key(above));
-        if !ruled && self.nearest(path).is_none() && !path.parent().is_some_and(Path::exists) {
-            self.add(path, Make::Text(TEXT.into()), Access::Read, "written for the run");
-        }
+/// Stands back if the host has settings of its own there, or the policy has a rule on the path.
+pub fn add_settings(tree: &mut MountTree, rules: &HostRules) {
+    let path = Path::new(SETTINGS);
+    if rules.nearest(path).is_none()
+        && tree.nearest(path).is_none()
+        && !path.parent().is_some_and(Path::exists)
+    {
+        tree.add(path, Entry::Text(TEXT.into()), Access::Read, "written for the run");
     }
+}
 
-    pub(super) fn mention_codex_settings(&mut self, command: &OsStr) {
-        let ours = self.nodes.get(Path::new(SETTINGS)).is_some_and(|node| node.host.is_none());
-        if ours && Path::new(command).ends_with("codex") {
-            self.notes.push(
-                "Codex's own sandbox can't start in a run, so it is off by default; the policy confines it"
-                    .into(),
-            );
-        }
-    }
+/// What to tell a user who starts Codex with our settings.
+pub fn note(tree: &MountTree, command: &OsStr) -> Option<String> {
+    let ours = tree.nodes.get(Path::new(SETTINGS)).is_some_and(|node| node.host.is_none());
+    (ours && Path::new(command).ends_with("codex")).then(|| {
+        "Codex's own sandbox can't start in a run, so it is off by default; the policy confines it".into()
+    })
 }

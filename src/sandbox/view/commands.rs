@@ -9,177 +9,199 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{Node, View, loader};
+use super::{
+    View, loader,
+    tree::{MountTree, Node},
+};
 use crate::{
     config::Home,
+    jailer::protocol::{Entry, Guard},
     os::{
         fingerprint,
-        paths::{Stamp, Trail, is_program, rebase, shebang},
+        paths::{RealPath, Stamp, is_program, rebase, shebang},
     },
-    policy::{Access, Policy},
-    sandbox::{
-        Refused,
-        protocol::{Guard, Make},
-    },
+    policy::{Access, Listed, Policy},
     yaml::quote,
 };
 
+/// A command that can't be run, with the exit status that says why.
+#[derive(Debug)]
+pub struct Refused(pub i32, pub String);
+
 /// The files that the kernel executes on the way to running some programs, by their paths inside.
-#[derive(Default)]
-struct Needed {
+pub struct Programs<'a> {
+    search_path: &'a OsStr,
+    /// What relative paths start from.
+    folder: &'a Path,
     programs: BTreeSet<PathBuf>,
     loaders: BTreeSet<PathBuf>,
-    /// The links on the way to the programs.
+    /// The symlinks on the way to the programs.
     links: BTreeSet<PathBuf>,
     /// Whether a bare name may lead to a file that the sandbox could have put on its PATH.
     trusts_writable: bool,
 }
 
-impl View {
-    /// Fails if the command can't start, with the lines that would let it.
-    pub fn admit_commands(
-        &mut self,
-        policy: &Policy,
-        command: &OsStr,
-        search_path: &OsStr,
-        home: &Home,
-    ) -> Result<()> {
-        self.mention_codex_settings(command);
-        let mut needed = Needed::default();
-        if policy.commands.is_none() || self.require(command, search_path, &mut needed).is_err() {
-            needed = Needed { trusts_writable: true, ..Needed::default() };
-            self.require(command, search_path, &mut needed)
-                .map_err(|missing| self.explain(&missing, search_path, policy))?;
+impl<'a> Programs<'a> {
+    pub fn new(search_path: &'a OsStr, folder: &'a Path) -> Self {
+        let (programs, loaders, links) = Default::default();
+        Self { search_path, folder, programs, loaders, links, trusts_writable: false }
+    }
+
+    /// Adds the run's own command. Under a list of commands, a program that the sandbox can't have written is
+    /// preferred. The error is the name of the program that is missing.
+    pub fn add_command(&mut self, tree: &MountTree, command: &OsStr, has_list: bool) -> Result<(), PathBuf> {
+        if has_list && self.require(tree, command).is_ok() {
+            return Ok(());
         }
-        let Some(listed) = &policy.commands else { return Ok(()) };
-        needed.trusts_writable = false;
-        for item in listed {
-            let name =
-                rebase(item.name.as_ref(), "~".as_ref(), &self.home).unwrap_or(item.name.clone().into());
-            if let Err(missing) = self.require(name.as_os_str(), search_path, &mut needed) {
-                self.notes.push(format!(
-                    "the command {} ({}) is not in the sandbox, or only where it can write; give its path",
-                    missing.display(),
-                    item.source
-                ));
+        *self = Self { trusts_writable: true, ..Self::new(self.search_path, self.folder) };
+        let added = self.require(tree, command);
+        self.trusts_writable = false;
+        added
+    }
+
+    /// Adds the policy's `commands`. Returns a note for each that is missing.
+    pub fn add_listed(&mut self, tree: &MountTree, listed: &[Listed], home: &Path) -> Vec<String> {
+        let add = |item: &Listed| {
+            let name = rebase(item.name.as_ref(), "~".as_ref(), home).unwrap_or(item.name.clone().into());
+            let missing = self.require(tree, name.as_os_str()).err()?;
+            Some(format!(
+                "the command {} ({}) is not in the sandbox, or only where it can write; give its path",
+                missing.display(),
+                item.source
+            ))
+        };
+        listed.iter().filter_map(add).collect()
+    }
+
+    /// Keeps the run from replacing any of them. Returns all that may be executed.
+    pub fn guard(self, tree: &mut MountTree, home: &Home) -> Result<Vec<PathBuf>> {
+        for link in &self.links {
+            if tree.is_writable(link) {
+                tree.guard(link, Guard::Pin, "a listed command");
             }
         }
-        for link in &needed.links {
-            if self.is_writable(link) {
-                self.guard(link, Guard::Pin, "a listed command");
-            }
-        }
-        for program in &needed.programs {
+        for program in &self.programs {
             // A read-only part of a writable tree can't be executed either.
-            let guarded = |node: &Node| matches!(node.make, Make::Guard { .. });
+            let guarded = |node: &Node| matches!(node.entry, Entry::Guard { .. });
             if let Some(copy) =
-                self.backing(program).map(|file| private_copy(&file, home)).transpose()?.flatten()
+                tree.backing(program).map(|file| private_copy(&file, home)).transpose()?.flatten()
             {
-                self.show(program, &copy);
-            } else if self.nearest(program).is_some_and(|(_, node)| node.access.writes() || guarded(node)) {
-                self.guard(program, Guard::Program, "a listed command");
+                tree.show(program, &copy);
+            } else if tree.nearest(program).is_some_and(|(_, node)| node.access.writes() || guarded(node)) {
+                tree.guard(program, Guard::Program, "a listed command");
             }
         }
-        for loader in &needed.loaders {
-            let copy = self
+        for loader in &self.loaders {
+            let copy = tree
                 .backing(loader)
                 .context("it has gone")
                 .and_then(|original| loader::disarmed(&original, home));
-            self.show(
+            tree.show(
                 loader,
                 &copy.with_context(|| {
                     format!("`commands` can't be enforced for the loader {}", loader.display())
                 })?,
             );
         }
-        self.executables = Some(needed.programs.into_iter().chain(needed.loaders).collect());
-        Ok(())
+        Ok(self.programs.into_iter().chain(self.loaders).collect())
     }
 
     /// Adds a program and its interpreters. The error is the name of the one that is missing.
-    fn require(&self, name: &OsStr, search_path: &OsStr, needed: &mut Needed) -> Result<(), PathBuf> {
+    fn require(&mut self, tree: &MountTree, name: &OsStr) -> Result<(), PathBuf> {
         let is_path = name.as_bytes().contains(&b'/');
         let find = |path: PathBuf| {
-            let trail = self.follow(&path);
-            let planted = trail.links.iter().chain([&trail.end]).any(|path| self.is_writable(path));
-            self.backing(&trail.end)
-                .filter(|_| is_path || needed.trusts_writable || !planted)
+            let real_path = tree.follow(&path);
+            let planted = real_path.links.iter().chain([&real_path.end]).any(|path| tree.is_writable(path));
+            tree.backing(&real_path.end)
+                .filter(|_| is_path || self.trusts_writable || !planted)
                 .filter(|file| is_program(file) || (is_path && file.exists()))
-                .map(|file| (trail, file))
+                .map(|file| (real_path, file))
         };
-        let (Trail { end: inside, links }, file) =
-            candidates(name, search_path, &self.start).find_map(find).ok_or(name)?;
-        needed.links.extend(links);
-        if !file.is_file() || !needed.programs.insert(inside) {
+        let (RealPath { end: inside, links }, file) =
+            candidates(name, self.search_path, self.folder).find_map(find).ok_or(name)?;
+        self.links.extend(links);
+        if !file.is_file() || !self.programs.insert(inside) {
             return Ok(());
         }
         for interpreter in shebang(&file) {
-            self.require(interpreter.as_os_str(), search_path, needed)?;
+            self.require(tree, interpreter.as_os_str())?;
         }
         if let Some(loader) = loader::of(&file) {
-            let inside = self.follow(&loader).end;
-            self.backing(&inside).filter(|file| file.exists()).ok_or(loader)?;
-            needed.loaders.insert(inside);
+            let inside = tree.follow(&loader).end;
+            tree.backing(&inside).filter(|file| file.exists()).ok_or(loader)?;
+            self.loaders.insert(inside);
         }
         Ok(())
     }
+}
 
-    fn explain(&self, missing: &Path, search_path: &OsStr, policy: &Policy) -> Refused {
-        let host_path = std::env::var_os("PATH").unwrap_or_default();
-        let Some(found) =
-            on_host(missing.as_os_str(), search_path).or_else(|| on_host(missing.as_os_str(), &host_path))
-        else {
-            return Refused(127, format!("{}: command not found", missing.display()));
-        };
-        let Trail { end, links } = Trail::follow(&found);
-        let hidden = |path: &&PathBuf| {
-            self.backing(
-                &self.follow(path.parent().unwrap_or(path)).end.join(path.file_name().unwrap_or_default()),
+impl std::fmt::Display for Refused {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for Refused {}
+
+/// Why a program is missing from the run, and the lines that would grant it.
+pub fn explain(view: &View, missing: &Path, search_path: &OsStr, policy: &Policy) -> Refused {
+    let host_path = std::env::var_os("PATH").unwrap_or_default();
+    let Some(found) =
+        on_host(missing.as_os_str(), search_path).or_else(|| on_host(missing.as_os_str(), &host_path))
+    else {
+        return Refused(127, format!("{}: command not found", missing.display()));
+    };
+    let RealPath { end, links } = RealPath::follow(&found);
+    let hidden = |path: &&PathBuf| {
+        view.tree
+            .backing(
+                &view
+                    .tree
+                    .follow(path.parent().unwrap_or(path))
+                    .end
+                    .join(path.file_name().unwrap_or_default()),
             )
             .is_none_or(|file| file != **path)
-        };
-        let mut folders: Vec<_> =
-            links.iter().chain([&end]).filter(hidden).map(|path| self.installation(path)).collect();
-        folders.dedup_by(|next, kept| next.starts_with(&*kept));
-        let verdict = self.check(&found);
-        if verdict.access == Access::Deny && !verdict.why.starts_with("filesystem.default") {
-            return Refused(126, format!("{} is denied by {}", found.display(), verdict.why));
-        } else if folders.is_empty() {
-            return Refused(
-                127,
-                format!(
-                    "{} is not on the sandbox's PATH; add PATH to env.allow, or give the full path",
-                    found.display()
-                ),
-            );
-        }
-        let short = |folder: &Path| {
-            rebase(folder, &self.home, "~".as_ref()).unwrap_or(folder.into()).display().to_string()
-        };
-        let lines: String = folders
-            .iter()
-            .map(|folder| format!("\n    - path: {}\n      mode: r", quote(&short(folder))))
-            .collect();
-        Refused(
+    };
+    let mut folders: Vec<_> =
+        links.iter().chain([&end]).filter(hidden).map(|path| installation(path, &view.home)).collect();
+    folders.dedup_by(|next, kept| next.starts_with(&*kept));
+    if let Some(denial) = view.explicit_access(&found).filter(|found| found.access == Access::Deny) {
+        return Refused(126, format!("{} is denied by {}", found.display(), denial.why));
+    } else if folders.is_empty() {
+        return Refused(
             127,
             format!(
-                "{} is outside the granted paths. To let it run, add to {}:\n\nfilesystem:\n  allow:{lines}",
-                found.display(),
-                policy.file
+                "{} is not on the sandbox's PATH; add PATH to env.allow, or give the full path",
+                found.display()
             ),
-        )
+        );
     }
+    let short = |folder: &Path| {
+        rebase(folder, &view.home, "~".as_ref()).unwrap_or(folder.into()).display().to_string()
+    };
+    let lines: String = folders
+        .iter()
+        .map(|folder| format!("\n    - path: {}\n      mode: r", quote(&short(folder))))
+        .collect();
+    Refused(
+        127,
+        format!(
+            "{} is outside the granted paths. To let it run, add to {}:\n\nfilesystem:\n  allow:{lines}",
+            found.display(),
+            policy.file
+        ),
+    )
+}
 
-    /// The folder that a program needs: the one above its `bin`, unless that holds much else.
-    fn installation(&self, program: &Path) -> PathBuf {
-        let folder = program.parent().unwrap_or(program);
-        let modules = program.ancestors().filter(|above| above.ends_with("node_modules")).last();
-        let prefix = folder.parent().filter(|_| folder.ends_with("bin"));
-        let narrow = |above: &&Path| {
-            !self.home.starts_with(above) && !above.ends_with(".local") && !above.ends_with(".cargo")
-        };
-        [modules, prefix, Some(folder)].into_iter().flatten().find(narrow).unwrap_or(program).into()
-    }
+/// The folder that a program needs: the one above its `bin`, unless that holds much else.
+fn installation(program: &Path, home: &Path) -> PathBuf {
+    let folder = program.parent().unwrap_or(program);
+    let modules = program.ancestors().filter(|above| above.ends_with("node_modules")).last();
+    let prefix = folder.parent().filter(|_| folder.ends_with("bin"));
+    let narrow =
+        |above: &&Path| !home.starts_with(above) && !above.ends_with(".local") && !above.ends_with(".cargo");
+    [modules, prefix, Some(folder)].into_iter().flatten().find(narrow).unwrap_or(program).into()
 }
 
 /// Landlock grants an inode, so a rule on a program with hard links would allow all of its other names.

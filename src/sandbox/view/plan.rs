@@ -1,116 +1,101 @@
-//! The last guards, and the plan for the keeper.
+//! The last guards, and the plan for the jailer.
 
-use std::{fs, os::unix::fs::FileTypeExt, path::Path};
+use std::{
+    fs,
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 
-use super::{Node, View, baseline::hostname};
+use super::{
+    baseline::hostname,
+    tree::{MountTree, Node},
+};
 use crate::{
     config::Home,
-    os::{paths::Trail, privilege::Account},
+    jailer::protocol::{Entry, Guard, Plan, Step},
+    os::privilege::Account,
     policy::{Access, Policy},
-    sandbox::protocol::{Guard, Make, Plan, Step},
 };
 
-impl View {
-    /// Makes the folders that must exist, and says what to build.
-    pub fn plan(&mut self, policy: &Policy, id: &str, account: &Account) -> Result<Plan> {
-        self.mask_sockets();
-        let placeholders = self
+/// The private home, and each denied folder that does not exist yet and whose place has to be held.
+pub fn make_missing_folders(
+    tree: &MountTree,
+    private_home: Option<&PathBuf>,
+    account: &Account,
+) -> Result<()> {
+    let placeholders = tree
+        .nodes
+        .values()
+        .filter(|node| matches!(node.entry, Entry::Guard { held: true, .. }))
+        .filter_map(|node| node.host.as_ref());
+    for folder in private_home.into_iter().chain(placeholders).filter(|path| {
+        fs::symlink_metadata(path).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+    }) {
+        let made = Home::make_private(folder)
+            .and_then(|()| std::os::unix::fs::lchown(folder, Some(account.uid), Some(account.gid)));
+        made.with_context(|| format!("making {}", folder.display()))?;
+    }
+    Ok(())
+}
+
+/// With no list of executables.
+pub fn of(tree: &MountTree, policy: &Policy, id: &str, account: &Account) -> Plan {
+    let is_socket = |node: &Node| {
+        node.host
+            .as_ref()
+            .and_then(|host| fs::metadata(host).ok())
+            .is_some_and(|found| found.file_type().is_socket())
+    };
+    let mounts =
+        tree.nodes.iter().filter(|(_, node)| !matches!(node.entry, Entry::Link(_) | Entry::Guard { .. }));
+    Plan {
+        id: id.into(),
+        hostname: hostname(policy),
+        account: account.clone(),
+        limits: policy.limits,
+        steps: tree
             .nodes
-            .values()
-            .filter(|node| matches!(node.make, Make::Guard { held: true, .. }))
-            .filter_map(|node| node.host.as_ref());
-        for folder in self.private_home.iter().chain(placeholders).filter(|path| {
-            fs::symlink_metadata(path).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
-        }) {
-            let made = Home::make_private(folder)
-                .and_then(|()| std::os::unix::fs::lchown(folder, Some(account.uid), Some(account.gid)));
-            made.with_context(|| format!("making {}", folder.display()))?;
+            .iter()
+            .map(|(path, node)| Step { path: path.clone(), action: node.entry.clone() })
+            .collect(),
+        writable: mounts.filter(|(_, node)| node.access.writes()).map(|(path, _)| path.clone()).collect(),
+        sockets: tree
+            .nodes
+            .iter()
+            .filter(|(_, node)| node.access != Access::Deny && is_socket(node))
+            .map(|(path, _)| path.clone())
+            .collect(),
+        executables: None,
+    }
+}
+
+/// Even a read-only mount lets a socket be connected to. Landlock stops that only on the newest kernels.
+pub fn mask_sockets(tree: &mut MountTree) {
+    let table = fs::read("/proc/net/unix").unwrap_or_default();
+    let table = String::from_utf8_lossy(&table);
+    let mut bound: Vec<_> =
+        table.lines().filter_map(|line| Some(Path::new(&line[line.find(" /")? + 1..]))).collect();
+    bound.sort_unstable();
+    bound.dedup();
+    for socket in bound.into_iter().filter_map(|path| path.canonicalize().ok()) {
+        for place in tree
+            .places(&socket)
+            .into_iter()
+            .filter(|place| !tree.nodes.contains_key(place))
+            .collect::<Vec<_>>()
+        {
+            let entry = Entry::Guard { kind: Guard::Mask, held: false };
+            tree.nodes.insert(
+                place,
+                Node {
+                    entry,
+                    access: Access::Deny,
+                    host: Some(socket.clone()),
+                    why: "a socket of the host".into(),
+                },
+            );
         }
-        self.guard_other_spellings()?;
-        let is_socket = |node: &Node| {
-            node.host
-                .as_ref()
-                .and_then(|host| fs::metadata(host).ok())
-                .is_some_and(|found| found.file_type().is_socket())
-        };
-        let mounts =
-            self.nodes.iter().filter(|(_, node)| !matches!(node.make, Make::Link(_) | Make::Guard { .. }));
-        Ok(Plan {
-            id: id.into(),
-            hostname: hostname(policy),
-            account: account.clone(),
-            limits: policy.limits,
-            steps: self
-                .nodes
-                .iter()
-                .map(|(path, node)| Step { path: path.clone(), action: node.make.clone() })
-                .collect(),
-            writable: mounts.filter(|(_, node)| node.access.writes()).map(|(path, _)| path.clone()).collect(),
-            sockets: self
-                .nodes
-                .iter()
-                .filter(|(_, node)| node.access != Access::Deny && is_socket(node))
-                .map(|(path, _)| path.clone())
-                .collect(),
-            executables: self.executables.clone(),
-        })
-    }
-
-    /// The host's paths that the run can write, less devices.
-    pub fn writable_on_host(&self) -> impl Iterator<Item = &Path> {
-        self.nodes.values().filter_map(|node| match &node.make {
-            Make::Bind { source, writable: true, .. } => Some(source.as_path()),
-            _ => None,
-        })
-    }
-
-    /// Even a read-only mount lets a socket be connected to. Landlock stops that only on the newest kernels.
-    fn mask_sockets(&mut self) {
-        let table = fs::read("/proc/net/unix").unwrap_or_default();
-        let table = String::from_utf8_lossy(&table);
-        let mut bound: Vec<_> =
-            table.lines().filter_map(|line| Some(Path::new(&line[line.find(" /")? + 1..]))).collect();
-        bound.sort_unstable();
-        bound.dedup();
-        for socket in bound.into_iter().filter_map(|path| path.canonicalize().ok()) {
-            for place in self
-                .places(&socket)
-                .into_iter()
-                .filter(|place| !self.nodes.contains_key(place))
-                .collect::<Vec<_>>()
-            {
-                let make = Make::Guard { kind: Guard::Mask, held: false };
-                self.nodes.insert(
-                    place,
-                    Node {
-                        make,
-                        access: Access::Deny,
-                        host: Some(socket.clone()),
-                        why: "a socket of the host".into(),
-                    },
-                );
-            }
-        }
-    }
-
-    /// Shows a file of ours in place of the one at a path inside, if there is one.
-    pub fn replace(&mut self, path: &Path, ours: &Path) {
-        let end = self.follow(path).end;
-        if self.backing(&end).is_some_and(|file| file.is_file()) {
-            self.show(&end, ours);
-        }
-    }
-
-    /// Shows a file of ours, read-only.
-    pub fn show(&mut self, path: &Path, ours: &Path) {
-        let source = Trail::follow(ours).end;
-        self.add(
-            path,
-            Make::Bind { source, writable: false, devices: false },
-            Access::Read,
-            "written for the run",
-        );
     }
 }

@@ -1,23 +1,48 @@
 //! Resolves the `filesystem` rules against the host's files, and sets aside those that can't be granted.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 
 use super::{
-    Grant, Surroundings, View,
+    HostContext,
     baseline::{SECRETS, existing, is_private},
 };
 use crate::{
-    os::paths::{Trail, rebase},
+    os::paths::RealPath,
     policy::{Access, FileRule, Policy},
 };
 
 /// More mounts than this would slow every start, and run out of descriptors.
 const MAX_RULES: usize = 1000;
 
+#[derive(Default)]
+pub struct HostRules {
+    /// The policy's rules and our own, by resolved path on the host.
+    pub(super) by_path: BTreeMap<PathBuf, Grant>,
+    /// The symlinks on the way to the granted paths.
+    pub(super) links: Vec<PathBuf>,
+    /// Symlinks that the run must not be able to replace.
+    pub(super) pinned: Vec<PathBuf>,
+    /// Files that the run must not be able to change.
+    pub(super) frozen: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Grant {
+    pub(super) access: Access,
+    pub(super) why: String,
+    /// It was written with a final `/`, so it may be created to hold its place.
+    pub(super) folder: bool,
+    /// A denial that need not hold the place of a missing path.
+    pub(super) optional: bool,
+}
+
 struct Resolved<'a> {
-    rules: Vec<(&'a FileRule, Trail)>,
+    rules: Vec<(&'a FileRule, RealPath)>,
     hidden: Vec<PathBuf>,
     homes: Vec<PathBuf>,
     folder: &'a Path,
@@ -28,41 +53,43 @@ enum Skip {
     Because(&'static str),
 }
 
-impl View {
-    /// Returns the links on the way to the granted paths.
-    pub(super) fn read_rules(
-        &mut self,
-        policy: &Policy,
-        surroundings: &Surroundings,
-    ) -> Result<Vec<PathBuf>> {
+impl Grant {
+    pub(super) fn new(access: Access, why: String) -> Self {
+        Self { access, why, folder: false, optional: false }
+    }
+}
+
+impl HostRules {
+    /// Adds to `notes` why a rule grants nothing.
+    pub fn resolve(policy: &Policy, context: &HostContext, notes: &mut Vec<String>) -> Result<Self> {
         ensure!(policy.filesystem.rules.len() <= MAX_RULES, "`filesystem` has more than {MAX_RULES} rules");
         let resolved = Resolved {
             rules: policy
                 .filesystem
                 .rules
                 .iter()
-                .map(|rule| (rule, Trail::follow(&self.expand(&rule.path, surroundings))))
+                .map(|rule| (rule, RealPath::follow(&context.expand(&rule.path))))
                 .collect(),
-            hidden: surroundings.hidden.iter().map(|path| Trail::follow(path).end).collect(),
+            hidden: context.hidden.iter().map(|path| RealPath::follow(path).end).collect(),
             homes: std::env::home_dir()
                 .iter()
-                .chain([&self.home])
-                .map(|home| Trail::follow(home).end)
+                .chain([&context.home])
+                .map(|home| RealPath::follow(home).end)
                 .collect(),
-            folder: &surroundings.folder,
+            folder: &context.folder,
         };
-        let mut links = Vec::new();
-        for (rule, trail) in &resolved.rules {
+        let mut rules = Self::default();
+        for (rule, real_path) in &resolved.rules {
             let list = if rule.access == Access::Deny { "deny" } else { "allow" };
-            match resolved.skip(rule, trail) {
+            match resolved.skip(rule, real_path) {
                 Some(Skip::Quietly) => {}
                 Some(Skip::Because(why)) => {
-                    self.notes.push(format!("{} ({}) is not granted: {why}", rule.path, rule.source))
+                    notes.push(format!("{} ({}) is not granted: {why}", rule.path, rule.source))
                 }
                 None => {
                     let why = format!("filesystem.{list}={} ({})", rule.path, rule.source);
-                    self.rule(
-                        &trail.end,
+                    rules.add(
+                        &real_path.end,
                         Grant {
                             access: rule.access,
                             why,
@@ -70,60 +97,54 @@ impl View {
                             optional: rule.optional,
                         },
                     );
-                    links.extend(trail.links.iter().filter(|_| rule.access != Access::Deny).cloned());
+                    rules
+                        .links
+                        .extend(real_path.links.iter().filter(|_| rule.access != Access::Deny).cloned());
                 }
             }
             // A link to what is denied or read-only must not be swapped for a file of the sandbox's own.
             if !rule.access.writes() {
-                self.pinned.extend(trail.links.iter().cloned());
+                rules.pinned.extend(real_path.links.iter().cloned());
             }
             // Nor a file that stands where a folder on the way would, as `.git` does in a linked worktree.
             if rule.access == Access::Read {
-                self.frozen
-                    .extend(trail.end.ancestors().skip(1).find(|above| above.is_file()).map(Path::to_owned));
+                rules.frozen.extend(
+                    real_path.end.ancestors().skip(1).find(|above| above.is_file()).map(Path::to_owned),
+                );
             }
         }
         let hidden = &resolved.hidden;
         for path in
             hidden.iter().filter(|path| !hidden.iter().any(|other| other != *path && path.starts_with(other)))
         {
-            self.rule(
-                path,
-                Grant {
-                    access: Access::Deny,
-                    why: "OpenShell's own files".into(),
-                    folder: false,
-                    optional: false,
-                },
-            );
+            rules.add(path, Grant::new(Access::Deny, "OpenShell's own files".into()));
         }
         let shows_a_secret =
             |path: &PathBuf| SECRETS.iter().any(|secret| Path::new(secret).starts_with(path));
-        if policy.filesystem.show_host || self.rules.keys().any(shows_a_secret) {
-            self.deny_secrets();
+        if policy.filesystem.show_host || rules.by_path.keys().any(shows_a_secret) {
+            rules.deny_secrets();
         }
-        Ok(links)
+        if policy.filesystem.show_host {
+            rules.add("/".as_ref(), Grant::new(Access::Read, "filesystem.default=allow".into()));
+        }
+        Ok(rules)
+    }
+
+    /// The rule with the longest path that covers this one.
+    pub(super) fn nearest(&self, path: &Path) -> Option<&Grant> {
+        path.ancestors().find_map(|above| self.by_path.get(above))
     }
 
     /// Only a rule on a secret's own path grants it.
     pub(super) fn deny_secrets(&mut self) {
         for secret in existing(SECRETS) {
-            let deny = Grant {
-                access: Access::Deny,
-                why: "a secret of the host".into(),
-                folder: false,
-                optional: false,
-            };
-            self.rules.entry(Trail::follow(&secret).end).or_insert(deny);
+            let deny = Grant::new(Access::Deny, "a secret of the host".into());
+            self.by_path.entry(RealPath::follow(&secret).end).or_insert(deny);
         }
     }
 
-    pub(super) fn expand(&self, text: &str, surroundings: &Surroundings) -> PathBuf {
-        rebase(text.as_ref(), "~".as_ref(), &self.home).unwrap_or_else(|| surroundings.folder.join(text))
-    }
-
-    pub(super) fn rule(&mut self, path: &Path, grant: Grant) {
-        let kept = self.rules.entry(path.into()).or_insert(grant.clone());
+    fn add(&mut self, path: &Path, grant: Grant) {
+        let kept = self.by_path.entry(path.into()).or_insert(grant.clone());
         let access = kept.access.with(grant.access);
         if access != kept.access {
             *kept = Grant { access, ..grant };
@@ -132,8 +153,8 @@ impl View {
 }
 
 impl Resolved<'_> {
-    fn skip(&self, rule: &FileRule, trail: &Trail) -> Option<Skip> {
-        let (end, relative) = (&trail.end, is_relative(rule));
+    fn skip(&self, rule: &FileRule, real_path: &RealPath) -> Option<Skip> {
+        let (end, relative) = (&real_path.end, is_relative(rule));
         let holds_home = |path: &Path| self.homes.iter().any(|home| home.starts_with(path));
         // Whoever wrote `.` did not have these folders in mind.
         let unmeant = || {
@@ -147,7 +168,7 @@ impl Resolved<'_> {
             && self.in_writable(end)
             && end.parent().is_some_and(Path::is_dir);
         // Through such a link a rule may take rights away, and never add any.
-        let otherwise = self.is_diverted(rule, trail).then(|| self.undiverted_access(end));
+        let otherwise = self.is_diverted(rule, real_path).then(|| self.undiverted_access(end));
         let narrows = rule.access == Access::Read && otherwise == Some(Access::ReadWrite);
         Some(match rule.access {
             Access::Deny => return None,
@@ -170,8 +191,8 @@ impl Resolved<'_> {
     }
 
     /// Whether a rule's path leads through a link that a sandbox, or a cloned project, could have put there.
-    fn is_diverted(&self, rule: &FileRule, trail: &Trail) -> bool {
-        trail
+    fn is_diverted(&self, rule: &FileRule, real_path: &RealPath) -> bool {
+        real_path
             .links
             .iter()
             .any(|link| self.in_writable(link) || (is_relative(rule) && link.starts_with(self.folder)))
@@ -182,8 +203,8 @@ impl Resolved<'_> {
         let at = |above: &Path| {
             self.rules
                 .iter()
-                .filter(|(rule, trail)| trail.end == above && self.counts(rule))
-                .filter(|(rule, trail)| rule.access == Access::Deny || !self.is_diverted(rule, trail))
+                .filter(|(rule, real_path)| real_path.end == above && self.counts(rule))
+                .filter(|(rule, real_path)| rule.access == Access::Deny || !self.is_diverted(rule, real_path))
                 .map(|(rule, _)| rule.access)
                 .reduce(Access::with)
         };
@@ -195,9 +216,9 @@ impl Resolved<'_> {
     }
 
     fn is_under(&self, path: &Path, wanted: fn(Access) -> bool) -> bool {
-        self.rules
-            .iter()
-            .any(|(rule, trail)| wanted(rule.access) && path.starts_with(&trail.end) && self.counts(rule))
+        self.rules.iter().any(|(rule, real_path)| {
+            wanted(rule.access) && path.starts_with(&real_path.end) && self.counts(rule)
+        })
     }
 
     /// A relative grant means nothing in the home folder or above.

@@ -11,10 +11,10 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use super::View;
+use super::MountTree;
 use crate::{
+    jailer::protocol::{Entry, Guard},
     os::paths::entries,
-    sandbox::protocol::{Guard, Make},
 };
 
 /// Each spelling takes a mount.
@@ -23,46 +23,38 @@ const FUSE: u32 = 0x6573_5546;
 /// The `statfs` numbers of FUSE, 9p, NFS, CIFS, SMB2 and VirtualBox's shared folders.
 const DENTRY_PER_SPELLING: [u32; 6] = [FUSE, 0x0102_1997, 0x6969, 0xff53_4d42, 0xfe53_4d42, 0x786f_4256];
 
-impl View {
-    pub(super) fn guard_other_spellings(&mut self) -> Result<()> {
-        let guards = self.nodes.iter().filter(|(_, node)| matches!(node.make, Make::Guard { .. }));
-        let mut added = Vec::new();
-        for (place, node) in guards {
-            let Some(host) = &node.host else { continue };
-            // Only the folders beneath the enclosing mount are the host's.
-            let is_mount = |above: &Path| {
-                self.nodes
-                    .get(above)
-                    .is_some_and(|node| !matches!(node.make, Make::Guard { kind: Guard::Pin, .. }))
-            };
-            let depth = 1 + place.ancestors().skip(1).take_while(|above| !is_mount(above)).count();
-            let components: Vec<_> = place.ancestors().zip(host.ancestors()).take(depth).collect();
-            let mut places: Vec<PathBuf> =
-                place.ancestors().nth(depth).map(Path::to_owned).into_iter().collect();
-            for (inside, on_host) in components.into_iter().rev() {
-                let name = inside.file_name().unwrap_or_default();
-                let names = if has_dentry_per_spelling(on_host) {
-                    spellings(on_host, name)
-                } else {
-                    vec![name.into()]
-                };
-                ensure!(
-                    places.len() * names.len() <= MAX_SPELLINGS,
-                    "{} can't be enforced: its folder ignores case, and {} has too many spellings to cover\n\
-                     fix: put the file in a folder with a short name and apply the rule to that, \
-                     or keep the project on a Linux file system",
-                    node.why,
-                    host.display()
-                );
-                places =
-                    places.iter().flat_map(|folder| names.iter().map(|name| folder.join(name))).collect();
-            }
-            added
-                .extend(places.into_iter().filter(|other| other != place).map(|other| (other, node.clone())));
+pub fn guard_others(tree: &mut MountTree) -> Result<()> {
+    let guards = tree.nodes.iter().filter(|(_, node)| matches!(node.entry, Entry::Guard { .. }));
+    let mut added = Vec::new();
+    for (place, node) in guards {
+        let Some(host) = &node.host else { continue };
+        // Only the folders beneath the enclosing mount are the host's.
+        let is_mount = |above: &Path| {
+            tree.nodes
+                .get(above)
+                .is_some_and(|node| !matches!(node.entry, Entry::Guard { kind: Guard::Pin, .. }))
+        };
+        let depth = 1 + place.ancestors().skip(1).take_while(|above| !is_mount(above)).count();
+        let components: Vec<_> = place.ancestors().zip(host.ancestors()).take(depth).collect();
+        let mut places: Vec<PathBuf> = place.ancestors().nth(depth).map(Path::to_owned).into_iter().collect();
+        for (inside, on_host) in components.into_iter().rev() {
+            let name = inside.file_name().unwrap_or_default();
+            let names =
+                if has_dentry_per_spelling(on_host) { spellings(on_host, name) } else { vec![name.into()] };
+            ensure!(
+                places.len() * names.len() <= MAX_SPELLINGS,
+                "{} can't be enforced: its folder ignores case, and {} has too many spellings to cover\n\
+                 fix: put the file in a folder with a short name and apply the rule to that, \
+                 or keep the project on a Linux file system",
+                node.why,
+                host.display()
+            );
+            places = places.iter().flat_map(|folder| names.iter().map(|name| folder.join(name))).collect();
         }
-        self.nodes.extend(added);
-        Ok(())
+        added.extend(places.into_iter().filter(|other| other != place).map(|other| (other, node.clone())));
     }
+    tree.nodes.extend(added);
+    Ok(())
 }
 
 fn has_dentry_per_spelling(path: &Path) -> bool {

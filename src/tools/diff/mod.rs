@@ -1,8 +1,8 @@
 //! What access one policy gives that another does not, and which past connections that would change.
 
 mod network;
+mod relevant_rules;
 mod samples;
-mod sieve;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -68,8 +68,8 @@ pub fn between(old: &PolicySet, new: &PolicySet, sandbox: Option<&str>, log: &Re
     }
     let mut changed = Changed::new();
     log.folded(|event| {
-        if let Some(pair) = pairs.get(&*event.sandbox).filter(|_| event.is_by_policy()) {
-            replay(*pair, event, &mut changed);
+        if let Some(pair) = pairs.get(&*event.sandbox) {
+            replay(*pair, &event, &mut changed);
         }
     })?;
     diff.replayed = changed.into_values().collect();
@@ -169,10 +169,11 @@ fn comparable(path: &str) -> PathBuf {
 }
 
 /// Notes the event if the old policy and the new one decide it differently.
-fn replay(policies: [&Policy; 2], event: Event, changed: &mut Changed) {
-    let Some(probe) = event.probe() else { return };
+fn replay(policies: [&Policy; 2], event: &Event, changed: &mut Changed) {
+    let Some((attempt, _)) = event.policy_decision() else { return };
+    let Some(probe) = attempt.probe() else { return };
     let [before, after] = policies.map(|policy| policy.network.probe(&probe, false).outcome);
-    let key = (event.sandbox, probe.target, before, after);
+    let key = (event.sandbox.clone(), probe.target, before, after);
     if before == after || (changed.len() >= MAX_REPLAYED && !changed.contains_key(&key)) {
         return;
     }
@@ -185,7 +186,7 @@ fn replay(policies: [&Policy; 2], event: Event, changed: &mut Changed) {
         count: 0,
     });
     if replayed.triggers.len() < super::MAX_TRIGGERS {
-        replayed.triggers.insert(event.trigger);
+        replayed.triggers.insert(attempt.trigger.clone());
     }
     replayed.count += event.count;
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{samples, sieve::Sieve};
+use super::{relevant_rules::RelevantRules, samples};
 use crate::{
     net::{PortSet, Target},
     policy::{HostPattern, Outcome, Policy, Probe, Rule, program_path},
@@ -100,13 +100,13 @@ fn gains_at<'p>(
     if tried.is_empty() {
         return Vec::new();
     }
-    let sieves = [0, 1].map(|side| {
+    let rule_sets = [0, 1].map(|side| {
         let rules = rivals.iter().filter(|rival| rival.side == side).map(|rival| rival.rule);
-        Sieve::new(&policies[side].network, rules)
+        RelevantRules::new(&policies[side].network, rules)
     });
     let mut gains = Vec::new();
     for ((ports, action), own) in tried {
-        let gain = |conditions: &Conditions| conditions.gain(target, &sieves);
+        let gain = |conditions: &Conditions| conditions.gain(target, &rule_sets);
         let mut found: Vec<_> = own.iter().filter_map(gain).collect();
         // It may differ only for the programs or requests that a rule of another action names.
         if found.len() < own.len() {
@@ -146,7 +146,7 @@ impl<'r> Conditions<'r> {
     }
 
     /// In words, if the second policy gives such a connection more than the first.
-    fn gain(&self, target: &Target, sieves: &[Sieve; 2]) -> Option<String> {
+    fn gain(&self, target: &Target, rule_sets: &[RelevantRules; 2]) -> Option<String> {
         let [process, method, path] = self.0;
         let programs = process.and_then(|pattern| program_path(pattern).ok());
         let programs =
@@ -162,7 +162,7 @@ impl<'r> Conditions<'r> {
             })
         });
         let notes = probes.find_map(|probe| {
-            let [before, after] = sieves.each_ref().map(|sieve| sieve.probe(&probe));
+            let [before, after] = rule_sets.each_ref().map(|rules| rules.probe(&probe));
             let (open, better) = (after.outcome != Outcome::Deny, after.outcome > before.outcome);
             let notes = [
                 (better && after.outcome != Outcome::Allow).then(|| after.outcome.to_string().to_lowercase()),

@@ -1,4 +1,4 @@
-use super::{network, others, sieve::Sieve};
+use super::{network, others, relevant_rules::RelevantRules};
 use crate::policy::{
     Probe,
     tests::{policy, probe},
@@ -65,19 +65,19 @@ fn a_sieve_decides_as_the_policy_does_and_passes_over_other_paths() {
           deny: [{host: a.example, paths: [/A/no, '/a/x/**']}]
           ask: [{host: a.example, methods: PUT}]",
     );
-    let sieve = Sieve::new(&policy.network, policy.network.rules.iter());
+    let rules = RelevantRules::new(&policy.network, policy.network.rules.iter());
     for path in
         ["/a", "/a/no/", "/a/NO", "/a/%78", "/a/y/../x/1", "//a/no", "/b c", "/d/1/e", "/f*", "/h", "/z"]
     {
         for method in ["GET", "PUT"] {
             let probe = Probe { method: Some(method.into()), path: Some(path.into()), ..probe("a.example") };
             assert_eq!(
-                sieve.probe(&probe).reason.label(),
+                rules.probe(&probe).reason.label(),
                 policy.network.probe(&probe, false).reason.label(),
                 "{probe}"
             );
         }
-        assert!(sieve.candidates(path).iter().all(|rule| rule.path_patterns() != ["/other"]));
+        assert!(rules.candidates(path).iter().all(|rule| rule.path_patterns() != ["/other"]));
     }
 }
 

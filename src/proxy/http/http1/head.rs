@@ -4,7 +4,7 @@ use bytes::Bytes;
 use httparse::{EMPTY_HEADER, Header, ParserConfig, Status};
 
 use crate::{
-    net::http::{Headers, RequestHead, ResponseHead, Version},
+    net::http::{Headers, RequestHead, ResponseHead, Version, one_length},
     proxy::http::message::{Broken, Framing},
 };
 
@@ -96,7 +96,9 @@ pub fn request_framing(head: &RequestHead) -> Framing {
 
 /// RFC 9112, 6.3.
 pub fn response_framing(head: &ResponseHead, method: &str) -> Framing {
-    match (head.headers.list("transfer-encoding").last(), head.headers.content_length()) {
+    // `Content-Length: 2, 2` is two headers that something has joined.
+    let length = one_length(head.headers.list("content-length"));
+    match (head.headers.list("transfer-encoding").last(), length) {
         _ if method == "HEAD" || matches!(head.status, 100..200 | 204 | 304) => Framing::Empty,
         (Some(last), _) if last.eq_ignore_ascii_case(b"chunked") => Framing::Streamed,
         (None, Ok(Some(0))) => Framing::Empty,
@@ -191,6 +193,7 @@ mod tests {
             ("GET", "200 OK\r\nContent-Length: 5", Framing::Length(5)),
             ("GET", "200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: gzip, Chunked", Framing::Streamed),
             ("GET", "200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: gzip", Framing::UntilClose),
+            ("GET", "200 OK\r\nContent-Length: 2, 2", Framing::Length(2)),
             ("GET", "200 OK", Framing::UntilClose),
         ] {
             let parsed = parse_response(format!("HTTP/1.1 {head}\r\n\r\n").into()).unwrap();

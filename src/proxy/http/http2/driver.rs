@@ -33,7 +33,7 @@ pub const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// The codec's two buffers and two HPACK tables, and the frames that are being gathered.
 const CONNECTION_COST: usize = 72 << 10;
 /// How long a peer that broke the protocol has to take our GOAWAY.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A request that a client has opened a stream with, or why the stream was refused.
 pub type Accepted = Result<(Stream, RequestHead, Framing), Broken>;
@@ -100,9 +100,9 @@ impl Driver {
         // However a client has left, the requests that it completed are to be delivered.
         self.state.lock().close(if self.role == Role::Server { Broken::Closed } else { why });
         match reason {
-            Some(Reason::NO_ERROR) => _ = self.say_farewell(Reason::NO_ERROR).await.traced("sending GOAWAY"),
+            Some(Reason::NO_ERROR) => _ = self.send_go_away(Reason::NO_ERROR).await.traced("sending GOAWAY"),
             Some(reason) => {
-                _ = tokio::time::timeout(FAREWELL_TIMEOUT, self.say_farewell(reason))
+                _ = tokio::time::timeout(GOAWAY_TIMEOUT, self.send_go_away(reason))
                     .await
                     .traced("sending GOAWAY")
             }
@@ -110,10 +110,10 @@ impl Driver {
         }
     }
 
-    async fn say_farewell(&mut self, reason: Reason) -> io::Result<()> {
+    async fn send_go_away(&mut self, reason: Reason) -> io::Result<()> {
         poll_fn(|cx| self.codec.poll_ready(cx)).await?;
-        let farewell = self.state.lock().go_away(reason);
-        self.codec.buffer(farewell).map_err(io::Error::other)?;
+        let go_away = self.state.lock().go_away(reason);
+        self.codec.buffer(go_away).map_err(io::Error::other)?;
         poll_fn(|cx| self.codec.shutdown(cx)).await
     }
 

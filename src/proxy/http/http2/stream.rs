@@ -113,9 +113,12 @@ impl Sink for &Stream {
         poll_fn(|cx| self.poll(cx, sent)).await
     }
 
-    /// The connection's driver writes whatever it finds.
+    /// The connection's driver writes whatever it finds, so there is only back-pressure to apply.
     async fn flush(&mut self) -> Result<(), Broken> {
-        Ok(())
+        let flushed = |stream: &mut StreamState| {
+            if stream.has_interim_queued { stream.broken.map(Err) } else { Some(Ok(())) }
+        };
+        poll_fn(|cx| self.poll(cx, flushed)).await
     }
 
     async fn hang_up(&mut self) {
@@ -134,6 +137,7 @@ impl ResponseSink for &Stream {
         {
             head.headers.remove("content-length");
         }
+        self.state.lock().stream(self.id).has_interim_queued = head.is_interim();
         let (pseudo, fields) = convert::response_parts(head)?;
         self.state.lock().send_head(self.id, frame::Headers::new(self.id.into(), pseudo, fields), is_last)
     }

@@ -208,6 +208,12 @@ impl State {
     /// Streams take turns, a frame each.
     pub fn next_frame(&mut self) -> Option<Frame> {
         if let Some((frame, _lease)) = self.queue.pop_front() {
+            if let Frame::Headers(head) = &frame
+                && let Some(stream) = self.streams.get_mut(&head.stream_id().into())
+                && std::mem::take(&mut stream.has_interim_queued)
+            {
+                stream.wake();
+            }
             return Some(frame);
         }
         while self.send_window > 0 {

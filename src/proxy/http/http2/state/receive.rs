@@ -49,10 +49,9 @@ impl State {
                     });
                 }
             }
-            Frame::GoAway(farewell) if self.role == Role::Client => {
+            Frame::GoAway(go_away) if self.role == Role::Client => {
                 self.draining = true;
-                let unseen =
-                    self.streams.iter_mut().filter(|(id, _)| **id > farewell.last_stream_id().into());
+                let unseen = self.streams.iter_mut().filter(|(id, _)| **id > go_away.last_stream_id().into());
                 unseen.for_each(|(_, stream)| _ = stream.fail(Broken::Unprocessed));
             }
             Frame::PushPromise(_) => return Err(Reason::PROTOCOL_ERROR),

@@ -41,6 +41,8 @@ pub struct StreamState {
     pub(super) send_window: i64,
     pub(super) is_scheduled: bool,
     pub(super) sent_end: bool,
+    /// An interim response waits to be written. A server may send any number, so the next has to wait for it.
+    pub has_interim_queued: bool,
 
     pub broken: Option<Broken>,
     /// The whole connection is about to close, which tells the peer all that an RST_STREAM would.
@@ -67,6 +69,7 @@ impl StreamState {
             send_window,
             is_scheduled: false,
             sent_end: false,
+            has_interim_queued: false,
             broken: None,
             left_to_close: false,
             task: None,

@@ -1,0 +1,112 @@
+//! Keeps a run registered with the gateway, and starts another gateway if that one dies.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use crate::{
+    api::control::{Client, Request, Shutdown},
+    config::Home,
+    jailer::ebpf::Handoff,
+    workload::{RunInfo, Summary},
+};
+
+/// After a gateway has left in good order, how long its service manager has to start the next.
+const RESTART_GRACE: Duration = Duration::from_secs(3);
+
+pub struct Registration {
+    home: Home,
+    /// For a gateway's `serve`.
+    arguments: Vec<String>,
+    info: RunInfo,
+    handoff: Handoff,
+    /// Locked through each attempt to register, so that none comes after the end.
+    finished: Mutex<bool>,
+    /// A gateway has gone, and its count of denials with it.
+    interrupted: AtomicBool,
+}
+
+impl Registration {
+    /// `stopped` is called if the gateway is stopped by force. The run stays closed from then on,
+    /// unless it returns true and someone starts a gateway.
+    pub fn open(
+        home: &Home,
+        arguments: &[String],
+        info: RunInfo,
+        fingerprint: u64,
+        handoff: Handoff,
+        stopped: impl Fn() -> bool + Send + 'static,
+    ) -> Result<Arc<Self>> {
+        let registration = Arc::new(Self {
+            home: home.clone(),
+            arguments: arguments.into(),
+            info,
+            handoff,
+            finished: Mutex::new(false),
+            interrupted: AtomicBool::new(false),
+        });
+        let mut client = Some(registration.register(Client::ensure(home, arguments)?, Some(fingerprint))?);
+        let kept = registration.clone();
+        std::thread::Builder::new().spawn(move || {
+            while let Some(gateway) = client {
+                let notice = gateway.channel.receive::<Shutdown>().ok().map(|(notice, _)| notice);
+                client = match notice.or_else(|| gateway.was_killed_by_stop().then_some(Shutdown::Stopped)) {
+                    Some(Shutdown::Stopped) if !stopped() => None,
+                    Some(Shutdown::Stopped) => kept.resume(None),
+                    Some(Shutdown::Leaving) => kept.resume(Some(Instant::now() + RESTART_GRACE)),
+                    None => kept.resume(Some(Instant::now())),
+                };
+            }
+        })?;
+        Ok(registration)
+    }
+
+    /// With no gateway there is no summary, and the run's files are ours to remove.
+    pub fn finish(&self, how: String) -> Summary {
+        *self.finished.lock() = true;
+        let summary = Client::connect(&self.home)
+            .and_then(|client| client.ask(&Request::Finish { run: self.info.id.clone(), how }));
+        self.home.remove_run_files(&self.info.id);
+        let partial = summary.is_err() || self.interrupted.load(Relaxed);
+        Summary { partial, ..summary.unwrap_or_default() }
+    }
+
+    fn register(&self, client: Client, fingerprint: Option<u64>) -> Result<Client> {
+        client.ask_with::<()>(
+            &Request::Register { info: self.info.clone(), fingerprint },
+            &self.handoff.descriptors(),
+        )?;
+        Ok(client)
+    }
+
+    /// Registers with the next gateway, starting one itself from the time `start` on.
+    fn resume(&self, start: Option<Instant>) -> Option<Client> {
+        self.interrupted.store(true, Relaxed);
+        let mut pause = Duration::from_millis(10);
+        loop {
+            let finished = self.finished.lock();
+            if *finished {
+                return None;
+            }
+            let may_start = start.is_some_and(|start| Instant::now() >= start);
+            let client = if may_start {
+                Client::ensure(&self.home, &self.arguments)
+            } else {
+                Client::connect(&self.home)
+            };
+            if let Ok(client) = client.and_then(|client| self.register(client, None)) {
+                return Some(client);
+            }
+            drop(finished);
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(if may_start { 2000 } else { 200 }));
+        }
+    }
+}

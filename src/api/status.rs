@@ -1,0 +1,138 @@
+//! The gateway's state, as `status` and the dashboard show it.
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    audit::{Health, Part},
+    capture::Process,
+    credentials::Registry,
+    os::cgroup,
+    policy::Action,
+    runtime::Runtime,
+    workload::{RunKind, Workload},
+    yaml::Problems,
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub running: bool,
+    pub pid: u32,
+    pub version: String,
+    pub dashboard: String,
+    pub proxy: Option<SocketAddr>,
+    pub last_reload: Timestamp,
+    /// Why the files on disk are not in force.
+    pub reload_error: Option<Problems>,
+    pub sandboxes: Vec<SandboxStatus>,
+    pub runs: Vec<RunStatus>,
+    pub health: Health,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SandboxStatus {
+    pub name: Arc<str>,
+    pub file: Arc<str>,
+    pub default: Action,
+    pub audit: bool,
+    pub allow: usize,
+    pub deny: usize,
+    pub ask: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RunStatus {
+    pub id: String,
+    pub kind: RunKind,
+    pub sandbox: Arc<str>,
+    pub command: String,
+    pub audit: bool,
+    pub started: Timestamp,
+    pub connections: usize,
+}
+
+impl Status {
+    /// It may block.
+    pub fn of(runtime: &Runtime) -> Self {
+        let in_force = runtime.policies.in_force();
+
+        let mut sandboxes: Vec<_> = in_force.set.sandboxes.values().collect();
+        sandboxes.sort_by_key(|policy| policy.name != in_force.set.default);
+        let sandboxes = sandboxes.into_iter().map(|policy| {
+            let [allow, deny, ask] =
+                [Action::Allow, Action::Deny, Action::Ask].map(|action| policy.network.count(action));
+            SandboxStatus {
+                name: policy.name.clone(),
+                file: policy.file.clone(),
+                default: policy.network.default,
+                audit: policy.network.audit,
+                allow,
+                deny,
+                ask,
+            }
+        });
+        let mut runs: Vec<_> = runtime
+            .runs
+            .workloads()
+            .iter()
+            .filter(|workload| workload.info.kind != RunKind::Proxy)
+            .map(|workload| run(workload))
+            .collect();
+        runs.sort_by_key(|run| run.started);
+        Self {
+            running: true,
+            pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            dashboard: runtime.endpoints.dashboard_url.clone(),
+            proxy: runtime.endpoints.proxy,
+            last_reload: in_force.since,
+            reload_error: in_force.failure.clone(),
+            sandboxes: sandboxes.collect(),
+            runs,
+            health: health(runtime),
+        }
+    }
+}
+
+/// It reads the providers' file, and so may block.
+pub fn health(runtime: &Runtime) -> Health {
+    let faults = &runtime.audit.faults;
+    faults.set(Part::Keys, Registry::load(&runtime.home).err().map(|error| format!("{error:#}")));
+    faults.health()
+}
+
+/// The first 200 processes of each run.
+pub fn processes(runtime: &Runtime) -> BTreeMap<String, Vec<Process>> {
+    let list = |workload: &Workload| {
+        let pids = cgroup::members(&workload.info.cgroup_folder)
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|pid| !workload.identifier.is_ours(*pid));
+        pids.take(200)
+            .map(|pid| workload.identifier.describe(pid))
+            .filter(|process| !process.trigger.is_empty())
+            .collect()
+    };
+    runtime
+        .runs
+        .workloads()
+        .iter()
+        .filter(|workload| workload.info.kind != RunKind::Proxy)
+        .map(|workload| (workload.info.id.clone(), list(workload)))
+        .collect()
+}
+
+fn run(workload: &Workload) -> RunStatus {
+    let info = workload.info.clone();
+    RunStatus {
+        id: info.id,
+        kind: info.kind,
+        sandbox: info.sandbox,
+        command: info.command,
+        audit: info.audit,
+        started: info.started,
+        connections: workload.connection_count(),
+    }
+}

@@ -1,0 +1,170 @@
+//! What the processes of a run say to each other.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::os::privilege::Account;
+
+/// The first message to the jailer. With `trace`, it comes with the descriptor that traces are written to.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub job: Job,
+    pub trace: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Job {
+    /// Answered with `Built`; the descriptors are a channel to process 1, then a `Handoff`.
+    Run(Box<Plan>),
+    /// Answered with `Built` and a `Handoff`.
+    Attach(Attachment),
+    /// A cgroup's folder. Answered with whether it was attached.
+    Detach(PathBuf),
+    /// Cgroups to remove, if they are ours and unused.
+    Sweep(Vec<PathBuf>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Attachment {
+    pub pid: i32,
+    /// The OpenShell home, which it must not have mounted.
+    pub home: PathBuf,
+    pub stage: Stage,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Stage {
+    /// Its program has not started. An OCI runtime is making it from the bundle in this folder.
+    Created { bundle: PathBuf },
+    /// It may answer datagrams on these ports.
+    Running { udp_ports: Vec<u16> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub id: String,
+    pub hostname: String,
+    /// Who runs the command. Only root may name anyone but itself.
+    pub account: Account,
+    pub limits: Limits,
+    /// In order, each after those above it in the tree.
+    pub steps: Vec<Step>,
+    /// What Landlock lets be written.
+    pub writable: Vec<PathBuf>,
+    /// Host sockets that were granted by their exact paths.
+    pub sockets: Vec<PathBuf>,
+    /// The only files that may be executed, if there is a list.
+    pub executables: Option<Vec<PathBuf>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    /// Bytes.
+    pub memory: Option<u64>,
+    pub processes: Option<u32>,
+    /// Cores.
+    pub cpu: Option<f64>,
+    /// Bytes, for each of the folders that are kept in memory.
+    pub tmp: Option<u64>,
+}
+
+/// Holds the write-only grants, and is the one folder that Landlock does not let be read.
+pub const UNREADABLE: &str = "/.openshell";
+
+/// One thing in the run's file tree. No path has a symbolic link before its last part.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Step {
+    pub path: PathBuf,
+    pub action: Entry,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Entry {
+    Bind {
+        source: PathBuf,
+        writable: bool,
+        devices: bool,
+    },
+    /// An empty folder in memory.
+    Memory {
+        mode: u32,
+    },
+    Link(PathBuf),
+    Text(String),
+    Proc,
+    Terminals,
+    /// A mount over a host path. It is made again if the host replaces the path, and if the path is
+    /// `held`, the run ends when it is gone, because the sandbox could otherwise create it.
+    Guard {
+        kind: Guard,
+        held: bool,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Guard {
+    /// Can't be renamed or removed.
+    Pin,
+    ReadOnly,
+    /// Read-only, and may be executed although all around it may not.
+    Program,
+    Mask,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Built {
+    pub init: u32,
+    pub cgroup: String,
+    pub cgroup_folder: PathBuf,
+    /// A container's resolv.conf.
+    pub resolver: String,
+}
+
+/// To the jailer of a run that is under way. Closing the channel ends the run.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RunRequest {
+    /// Answered with a new TCP socket of the run's network namespace.
+    Socket { v6: bool },
+}
+
+/// To process 1, with the descriptors of standard input, output and error.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Spawn {
+    pub arguments: Vec<OsString>,
+    pub environment: Vec<(OsString, OsString)>,
+    pub folder: PathBuf,
+    /// Which of the three are to be a new terminal in place of the descriptor.
+    pub terminal: [bool; 3],
+    pub umask: u32,
+    pub ignored_signals: Vec<i32>,
+    /// Soft limits, by resource number.
+    pub limits: Vec<(usize, Option<u64>)>,
+}
+
+/// To the process that watches over a command.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum CommandControl {
+    /// The terminal is set up.
+    Start,
+    Signal {
+        number: i32,
+        group: bool,
+    },
+}
+
+/// From it.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum CommandStatus {
+    /// With the terminal's master side, if one was asked for.
+    Ready,
+    Stopped,
+    Exited(i32),
+    Killed(i32),
+}
+
+/// Those that sudo may change, and that programs commonly depend on.
+pub const RESOURCES: [rustix::process::Resource; 7] = {
+    use rustix::process::Resource::*;
+    [Nofile, Core, Stack, Fsize, Cpu, As, Nproc]
+};

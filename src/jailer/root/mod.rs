@@ -1,0 +1,90 @@
+//! All that runs with a capability. Start at `main`, and then read `run.rs` or `container.rs` as a list of steps.
+
+pub mod cgroup;
+mod confine;
+mod container;
+mod ebpf;
+mod guards;
+mod lookup;
+mod mounts;
+mod network;
+mod run;
+pub mod vetting;
+
+use std::{
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixStream},
+    },
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::Mode;
+
+use super::protocol::{Job, Order};
+use crate::os::{
+    self,
+    channel::Channel,
+    logging,
+    privilege::{Account, is_root},
+    signals,
+};
+
+/// Once its set-up is done, the jailer reads no longer message than this.
+const MAX_LATER_MESSAGE: usize = 64;
+
+/// Whoever started the jailer, as the kernel knows them.
+struct Caller {
+    pid: i32,
+    account: Account,
+}
+
+/// The jailer's `main`. `address` is the abstract socket at which its caller waits.
+pub fn main(address: &str) -> Result<()> {
+    ensure!(is_root(), "the set-up must run as root");
+    os::raw::close_others(&[]);
+    let channel = Channel(UnixStream::connect_addr(&SocketAddr::from_abstract_name(address)?)?);
+    // sudo is done when its child is, and gives the terminal back. A signal to the caller's group must
+    // not reach the jailer, which has to clean up after it.
+    os::raw::fork(|| {
+        let result = detach().and_then(|()| work(&channel));
+        i32::from(result.or_else(|error| channel.answer::<()>(Err(error), &[])).is_err())
+    })?;
+    Ok(())
+}
+
+fn detach() -> Result<()> {
+    os::leave_terminal()?;
+    signals::block_all()?;
+    rustix::process::umask(Mode::empty());
+    Ok(())
+}
+
+fn work(channel: &Channel) -> Result<()> {
+    let peer = channel.peer()?;
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", peer.pid)).context("the caller has gone")?;
+    let groups =
+        status.lines().find_map(|line| line.strip_prefix("Groups:")).unwrap_or_default().split_whitespace();
+    let groups = groups.map(str::parse).collect::<Result<_, _>>()?;
+    let account = Account { name: String::new(), uid: peer.uid, gid: peer.gid, groups, home: PathBuf::new() };
+    let caller = Caller { pid: peer.pid, account };
+    // A caller that has failed meanwhile hangs up without an order.
+    let Ok((Order { job, trace }, descriptors)) = channel.receive() else { return Ok(()) };
+    if let (true, [errors]) = (trace, &descriptors[..]) {
+        rustix::stdio::dup2_stderr(errors)?;
+        logging::start(tracing::Level::DEBUG);
+    }
+    drop(descriptors);
+    os::raise_file_limit();
+    match job {
+        Job::Run(plan) => run::keep(channel, &caller, *plan),
+        Job::Attach(attachment) => container::keep(channel, &caller, &attachment),
+        Job::Detach(folder) => Ok(channel.answer(container::release(&folder), &[])?),
+        Job::Sweep(folders) => {
+            cgroup::sweep(folders);
+            Ok(channel.answer(Ok(()), &[])?)
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! Builds the run's file tree from a plan's steps.
+//!
+//! Files are opened and created with the user's rights, and no symbolic link is followed on the way, so
+//! that swapping one in after the plan was made stops the run and redirects nothing.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::fd::{AsFd, OwnedFd},
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
+use rustix::{
+    fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags},
+    io::Errno,
+    mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags},
+};
+
+use super::guards;
+use crate::{
+    jailer::protocol::{Entry, Plan, Step, UNREADABLE},
+    os::{
+        Traced,
+        privilege::{self, Account},
+        raw,
+    },
+};
+
+pub const NONE: MountAttrFlags = MountAttrFlags::empty();
+pub const RDONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
+pub const NOEXEC: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC;
+const NOSUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
+const NODEV: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
+
+const DEFAULT_TMP: u64 = 2 << 30;
+/// What /proc shows to uid 0 even without capabilities.
+const ROOT_ONLY: [&str; 9] = [
+    "kcore",
+    "keys",
+    "timer_list",
+    "slabinfo",
+    "vmallocinfo",
+    "pagetypeinfo",
+    "kpagecount",
+    "kpageflags",
+    "kpagecgroup",
+];
+
+pub fn build(plan: &Plan, caller: &Account) -> Result<()> {
+    caller.act()?;
+    let sources = plan.steps.iter().map(|step| source(step, plan)).collect::<Result<Vec<_>>>()?;
+    plan.account.act()?;
+    let root = memory(0o755, 16 << 20)?;
+    attach(&root, &fs::open("/proc", OFlags::PATH, Mode::empty())?).context("mounting the new root")?;
+    rustix::process::fchdir(&root)?;
+    rustix::process::pivot_root(".", ".")
+        .and_then(|()| mount::unmount(".", UnmountFlags::DETACH))
+        .context("pivot_root")?;
+    std::env::set_current_dir("/")?;
+    make_file(&guards::blank(), 0)?;
+
+    let mut to_seal = vec![root];
+    for (index, (step, source)) in plan.steps.iter().zip(sources).enumerate() {
+        let made = apply(step, index, source, plan)
+            .with_context(|| format!("setting up {} inside", step.path.display()))?;
+        to_seal.extend(made);
+    }
+    to_seal.iter().try_for_each(|mount| raw::mount_setattr(mount.as_fd(), RDONLY, NONE, false))?;
+    privilege::stop_acting();
+    Ok(())
+}
+
+/// A copy of the mounts at a bind's source, taken while the host's files are still in view.
+fn source(step: &Step, plan: &Plan) -> Result<Option<OwnedFd>> {
+    let Entry::Bind { source, writable, devices } = &step.action else { return Ok(None) };
+    let tree = open_exact(source)
+        .and_then(|found| clone_tree(&found))
+        .with_context(|| format!("opening {}", source.display()))?;
+    let flags = NOSUID | if *devices { NONE } else { NODEV } | if *writable { noexec(plan) } else { RDONLY };
+    raw::mount_setattr(tree.as_fd(), flags, NONE, true).context("mount_setattr")?;
+    Ok(Some(tree))
+}
+
+/// Returns a mount that is to be made read-only once all beneath it is in place.
+fn apply(step: &Step, index: usize, source: Option<OwnedFd>, plan: &Plan) -> Result<Option<OwnedFd>> {
+    let path = &step.path;
+    let mount = match &step.action {
+        Entry::Bind { .. } => source.context("its source was not opened")?,
+        Entry::Guard { kind, held } => return guards::first(path, *kind, *held, &plan.account),
+        Entry::Link(target) => return link(path, target).map(|()| None),
+        Entry::Text(text) => {
+            // Where the path is a host's file already, ours is made elsewhere and mounted over it.
+            let taken = open_exact(path).is_ok();
+            let ours = if taken { Path::new(UNREADABLE).join(format!("text-{index}")) } else { path.clone() };
+            match make_file(&ours, 0o644) {
+                Err(Errno::ROFS) => return Ok(None),
+                file => File::from(file?).write_all(text.as_bytes())?,
+            }
+            if !taken {
+                return Ok(None);
+            }
+            let copy = clone_tree(&open_exact(&ours)?)?;
+            raw::mount_setattr(copy.as_fd(), RDONLY, NONE, false)?;
+            copy
+        }
+        Entry::Memory { mode } => {
+            let folder = memory(*mode, plan.limits.tmp.unwrap_or(DEFAULT_TMP))?;
+            raw::mount_setattr(folder.as_fd(), noexec(plan), NONE, false)?;
+            folder
+        }
+        Entry::Terminals => {
+            file_system("devpts", &[("ptmxmode", "666"), ("mode", "620"), ("max", "256")], NONE)?
+        }
+        Entry::Proc => file_system("proc", &[], NONE)?,
+    };
+    let point = if is_folder(&mount)? {
+        make_folder(path).or_else(|_| {
+            remove_stale_link(path);
+            make_folder(path)
+        })
+    } else {
+        remove_stale_link(path);
+        open_exact(path).or_else(|_| make_file(path, 0o644))
+    };
+    attach(&mount, &point.map_err(explain)?).context("move_mount")?;
+    if step.action == Entry::Proc && plan.account.uid == 0 {
+        seal_proc(path)?;
+    }
+    Ok(None)
+}
+
+/// As their owner, uid 0 could write the sysctls, and change the modes of files that every /proc shares.
+fn seal_proc(proc: &Path) -> Result<()> {
+    for entry in std::fs::read_dir(proc)? {
+        let (entry, shared) =
+            entry.map(|entry| (entry.path(), entry.file_type().is_ok_and(|kind| !kind.is_symlink())))?;
+        if ROOT_ONLY.iter().any(|name| entry.ends_with(name)) {
+            guards::mask(&open_exact(&entry)?)?;
+        } else if shared && !entry.ends_with("1") {
+            let at = open_exact(&entry)?;
+            let copy = clone_tree(&at)?;
+            raw::mount_setattr(copy.as_fd(), RDONLY, NONE, true)?;
+            attach(&copy, &at)?;
+        }
+    }
+    Ok(())
+}
+
+fn link(path: &Path, target: &Path) -> Result<()> {
+    let (parent, name) =
+        (make_folder(path.parent().unwrap_or(path)).map_err(explain)?, path.file_name().unwrap_or_default());
+    // An earlier run may have left a link or an empty mount point in the private home.
+    if let Ok(old) = fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW) {
+        let kind = FileType::from_raw_mode(old.st_mode);
+        ensure!(
+            kind != FileType::RegularFile || old.st_size == 0,
+            "the private home has a file of its own there"
+        );
+        let flags = if kind == FileType::Directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        if fs::readlinkat(&parent, name, Vec::new())
+            .is_ok_and(|old| old.as_bytes() == target.as_os_str().as_encoded_bytes())
+        {
+            return Ok(());
+        }
+        fs::unlinkat(&parent, name, flags).context("the private home has files of its own there")?;
+    }
+    Ok(fs::symlinkat(target, &parent, name)
+        .or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })?)
+}
+
+/// A grant that was write-only in an earlier run has left its link in the private home.
+fn remove_stale_link(path: &Path) {
+    for (folder, name) in path.ancestors().filter_map(|above| above.parent().zip(above.file_name())) {
+        if let Ok(folder) = open_exact(folder)
+            && fs::readlinkat(&folder, name, Vec::new())
+                .is_ok_and(|target| target.as_bytes().starts_with(format!("{UNREADABLE}/").as_bytes()))
+        {
+            fs::unlinkat(&folder, name, AtFlags::empty()).traced("removing a stale symlink");
+        }
+    }
+}
+
+/// Opens a path itself, even if it is a link, and fails if any folder on the way is one.
+pub fn open_exact(path: &Path) -> rustix::io::Result<OwnedFd> {
+    fs::openat2(
+        CWD,
+        path,
+        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+}
+
+pub fn is_folder(file: &OwnedFd) -> rustix::io::Result<bool> {
+    Ok(FileType::from_raw_mode(fs::fstat(file)?.st_mode) == FileType::Directory)
+}
+
+pub fn clone_tree(at: &OwnedFd) -> rustix::io::Result<OwnedFd> {
+    let flags =
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+    mount::open_tree(at, "", flags | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_SYMLINK_NOFOLLOW)
+}
+
+pub fn attach(mount: &OwnedFd, at: &OwnedFd) -> rustix::io::Result<()> {
+    mount::move_mount(
+        mount,
+        "",
+        at,
+        "",
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH,
+    )
+}
+
+pub fn memory(mode: u32, size: u64) -> Result<OwnedFd> {
+    let options = [
+        ("mode", &*format!("{mode:o}")),
+        ("size", &size.to_string()),
+        ("nr_inodes", &(size / 2048).to_string()),
+    ];
+    file_system("tmpfs", &options, NODEV)
+}
+
+fn file_system(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> Result<OwnedFd> {
+    let create = || {
+        let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+        options.iter().try_for_each(|(key, value)| mount::fsconfig_set_string(&context, *key, *value))?;
+        mount::fsconfig_create(&context)?;
+        mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags | NOSUID)
+    };
+    create().with_context(|| format!("mounting {kind}"))
+}
+
+/// With a list of commands, nothing that the sandbox can write may be mapped as code.
+fn noexec(plan: &Plan) -> MountAttrFlags {
+    if plan.executables.is_some() { NOEXEC } else { NONE }
+}
+
+fn make_folder(path: &Path) -> rustix::io::Result<OwnedFd> {
+    match (open_exact(path), path.parent().zip(path.file_name())) {
+        (Err(Errno::NOENT), Some((parent, name))) => {
+            match fs::mkdirat(make_folder(parent)?, name, Mode::from(0o755)) {
+                Ok(()) | Err(Errno::EXIST) => open_exact(path),
+                Err(error) => Err(error),
+            }
+        }
+        (Ok(found), _) if !is_folder(&found)? => Err(Errno::NOTDIR),
+        (found, _) => found,
+    }
+}
+
+fn make_file(path: &Path, mode: u32) -> rustix::io::Result<OwnedFd> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
+    fs::openat(
+        make_folder(parent)?,
+        name,
+        OFlags::CREATE | OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::from(mode),
+    )
+}
+
+fn explain(error: Errno) -> anyhow::Error {
+    match error {
+        Errno::LOOP | Errno::NOTDIR => anyhow::anyhow!(
+            "a link or a file is in the way; look in the private home (`openshell policy show`)"
+        ),
+        error => io::Error::from(error).into(),
+    }
+}

@@ -1,0 +1,70 @@
+//! A person's answer to a question, and the rule that "always" writes.
+
+use anyhow::{Context, Result, ensure};
+
+use super::Runtime;
+use crate::{
+    authorize::{Question, Scope},
+    net::PortSet,
+    policy::{Action, Change, NewRule},
+};
+
+impl Runtime {
+    pub fn answer(&self, id: u64, allow: bool, scope: Scope) -> Result<Question> {
+        let question = self.question(id)?;
+        match scope {
+            Scope::Once => {}
+            Scope::Run => self.approvals().remember(&question, allow),
+            Scope::Always => _ = self.add_answer(&question, allow, true)?,
+        }
+        self.approvals().answer(id, allow);
+        Ok(question)
+    }
+
+    /// What an answer with `Scope::Always` would write. The question goes on waiting.
+    pub fn preview_answer(&self, id: u64, allow: bool) -> Result<Vec<Change>> {
+        self.add_answer(&self.question(id)?, allow, false)
+    }
+
+    fn question(&self, id: u64) -> Result<Question> {
+        let question = self.approvals().list().into_iter().find(|question| question.id == id);
+        question.with_context(|| format!("no question {id} is waiting; it was answered, or its time ran out"))
+    }
+
+    fn add_answer(&self, question: &Question, allow: bool, write: bool) -> Result<Vec<Change>> {
+        let rule = rule_for(question, allow);
+        ensure!(
+            rule.reads_back(),
+            "no rule can say just what this question shows; answer it once, or for the run"
+        );
+        self.policies.add_rule(Some(&question.sandbox), &rule, write, "in answer to a question")
+    }
+}
+
+/// No wider than the question, and on the terms of the rule that asked it.
+fn rule_for(question: &Question, allow: bool) -> NewRule {
+    let action = if allow { Action::Allow } else { Action::Deny };
+    let mut rule =
+        NewRule::new(action, question.target.host.clone().into(), PortSet::single(question.target.port));
+    if let Some(asking) = question.rule.as_ref().filter(|_| allow) {
+        rule = NewRule {
+            process: asking.programs().into(),
+            private: asking.private,
+            any_protocol: asking.any_protocol && question.request.is_none(),
+            // The ask rule stays, for all that this question did not show.
+            approved: asking.host == rule.host || asking.host.exact().is_some(),
+            ..rule
+        };
+    }
+    if !question.exe.is_empty() {
+        rule = rule.for_program(&question.exe);
+    }
+    if let Some((method, path)) = &question.request {
+        rule = rule.for_request(method, path);
+        // A request is allowed only if each of its methods is, and is denied if any is.
+        rule.methods.retain(|_| allow || question.overrides.is_empty());
+        rule.methods.extend(question.overrides.iter().map(|method| method.to_ascii_uppercase()));
+        rule.methods.dedup();
+    }
+    rule
+}
