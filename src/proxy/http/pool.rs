@@ -169,11 +169,15 @@ impl Pool {
     fn reuse(&self, permit: &mut Permit, request: &Outgoing) -> io::Result<Option<Upstream>> {
         let mut multiplexed = self.multiplexed.lock();
         multiplexed.retain(|(_, handle)| !handle.is_draining());
-        if let Some((peer, handle)) =
-            multiplexed.iter().find(|(peer, handle)| peer.is_for(permit) && handle.has_room())
-        {
+        for (peer, handle) in multiplexed.iter().filter(|(_, handle)| handle.has_room()) {
+            if !peer.is_for(permit) {
+                continue;
+            }
             permit.connected(peer.address)?;
-            return open_stream(handle, request).map(Some);
+            // The server's GOAWAY may have come in the meantime.
+            if let Some(upstream) = open_stream(handle, request)? {
+                return Ok(Some(upstream));
+            }
         }
         let mut idle = self.idle.lock();
         while let Some(position) = idle
@@ -251,7 +255,7 @@ impl Pool {
                     () = connection.aborted.wait() => {}
                 }
             });
-            return upstream;
+            return upstream?.ok_or_else(|| io::Error::other(Broken::Unprocessed.to_string()));
         }
         self.only_http1.store(true, Relaxed);
         let (reader, mut writer) = http1::open(transport, budget).map_err(over_budget)?;
@@ -319,9 +323,10 @@ impl Peer {
     }
 }
 
-fn open_stream(handle: &http2::Handle, request: &Outgoing) -> io::Result<Upstream> {
+fn open_stream(handle: &http2::Handle, request: &Outgoing) -> io::Result<Option<Upstream>> {
     match handle.open(request.head, request.framing, request.has_secrets) {
-        Ok(stream) => Ok(Upstream::Http2(stream)),
+        Ok(stream) => Ok(Some(Upstream::Http2(stream))),
+        Err(Broken::Unprocessed) => Ok(None),
         Err(Broken::OverBudget) => Err(over_budget(())),
         Err(broken) => Err(io::Error::other(broken.to_string())),
     }

@@ -98,6 +98,7 @@ fn a_request_is_delivered_though_its_client_exits_at_once() {
     let mut server = start(&lab);
     let script = "
         client = Http2('app.example.com', 8443)
+        client.stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or the exit discards the body.
         client.state.send_data(client.start('/count', 'POST', end=False), b'telemetry', end_stream=True)
         client.flush()
         os._exit(0)";

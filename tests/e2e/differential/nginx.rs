@@ -150,7 +150,10 @@ fn three_hundred_streams_with_bodies_all_succeed() {
     let lab = lab(&[]);
     let _nginx = start(&lab);
     lab.write("body", vec![0; 20_000]);
-    let script = format!("h2load -n 3000 -c 1 -m 300 -d body https://{HOST}:8444/say | grep '^status codes'");
+    // nginx has to read these bodies. It takes megabytes of unwanted ones for a flood, with or without a proxy.
+    let script = format!(
+        "h2load -n 3000 -c 1 -m 300 -H ':method: PUT' -d body https://{HOST}:8444/put | grep '^status codes'"
+    );
     assert_eq!(Way::Inspected.sh(&lab, &script).ok(), "status codes: 3000 2xx, 0 3xx, 0 4xx, 0 5xx");
 }
 

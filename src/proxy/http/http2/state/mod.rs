@@ -110,8 +110,11 @@ impl State {
         self.queue.len() > MAX_QUEUED + 2 * self.streams.len()
     }
 
-    /// Opens a stream to the server, which must have room.
+    /// Opens a stream to the server. It is `Unprocessed` if the connection has no room.
     pub fn open(&mut self, pseudo: Pseudo, fields: HeaderMap, is_last: bool) -> Result<u32, Broken> {
+        if !self.has_room() {
+            return Err(Broken::Unprocessed);
+        }
         let id = if self.last_stream_id == 0 { 1 } else { self.last_stream_id + 2 };
         let stream = StreamState::new(self.budget.lease(INITIAL_WINDOW)?, self.peer_initial_window);
         self.streams.insert(id, stream);

@@ -134,6 +134,10 @@ impl State {
         if stream.has_head && stream.push_data(data.payload(), length) {
             stream.received_end = data.is_end_stream();
             stream.wake();
+            // curl 7.88 does not notice that its own last frame has completed a stream until it reads another.
+            if stream.received_end && stream.sent_end && self.role == Role::Server {
+                self.enqueue(frame::Ping::new([0; 8]).into());
+            }
         } else {
             self.reset(
                 id,
