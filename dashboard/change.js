@@ -34,7 +34,7 @@ export function allowButton(event) {
  * @param {string | null} target
  * @param {string} sandbox
  * @param {string} [hint] The command that would allow it, or else why none would.
- * @param {(string | undefined)[] | null} [request] The method and the path that were judged.
+ * @param {(string | undefined)[] | null} [request] The method and the path that were checked.
  */
 export function allowButtonFor(target, sandbox, hint, request) {
   if (!session.admin || !target || !hint?.startsWith("openshell policy allow ")) return null;

@@ -91,7 +91,7 @@ impl Authorizer {
         workload.connections().iter().filter(revoke).count()
     }
 
-    /// An access that has dialled nothing yet is left alone. It is judged again by `Permit::connected`.
+    /// An access that has dialled nothing yet is left alone. It is checked again by `Permit::connected`.
     fn revoke_if_denied(&self, connection: &Connection, access: &Access, policy: &Policy) -> bool {
         if matches!(*access.route.lock(), Route::NotYet) {
             return false;

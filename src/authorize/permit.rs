@@ -26,7 +26,7 @@ pub struct Permit {
     connection: Arc<Connection>,
     /// Checked, best first. The error says why a name has none.
     addresses: Result<Vec<IpAddr>, String>,
-    judged_by: Weak<Policy>,
+    checked_by: Weak<Policy>,
     state: State,
 }
 
@@ -55,7 +55,7 @@ impl Permit {
             authorizer: authorizer.clone(),
             connection: connection.clone(),
             addresses,
-            judged_by: Arc::downgrade(policy),
+            checked_by: Arc::downgrade(policy),
             state: State::Unused,
         }
     }
@@ -87,7 +87,7 @@ impl Permit {
     pub fn connected(&mut self, address: Option<IpAddr>) -> io::Result<()> {
         *self.access.route.lock() = address.map_or(Route::ByParentProxy, Route::Direct);
         let policy = self.connection.workload.policy();
-        let reloaded = !std::ptr::eq(Arc::as_ptr(&policy), self.judged_by.as_ptr());
+        let reloaded = !std::ptr::eq(Arc::as_ptr(&policy), self.checked_by.as_ptr());
         if reloaded && self.authorizer.revoke_if_denied(&self.connection, &self.access, &policy) {
             self.state = State::Logged;
             return Err(io::ErrorKind::PermissionDenied.into());

@@ -148,7 +148,7 @@ fn check(context: &Context, sandbox: Option<&str>, arguments: Check) -> Result<u
                 if verdict.source.is_empty() { String::new() } else { format!(" ({})", verdict.source) };
             let note = match verdict.hint.as_str() {
                 "" if verdict.inspected && probe.method.is_none() && probe.path.is_none() => {
-                    "\neach request is judged: try --method and --path".into()
+                    "\neach request is checked: try --method and --path".into()
                 }
                 "" => String::new(),
                 hint => format!("\nto allow it: {hint}"),

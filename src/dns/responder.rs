@@ -103,7 +103,7 @@ impl Responder<'_> {
             let addresses = [RData::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
             return Reply::of(addresses.into_iter().filter(|data| data.record_type() == kind).collect());
         }
-        // HTTPS and SVCB records would start an encrypted hello, which hides the name that we judge.
+        // HTTPS and SVCB records would start an encrypted hello, which hides the name that we check.
         if matches!(
             kind,
             RecordType::HTTPS | RecordType::SVCB | RecordType::ANY | RecordType::AXFR | RecordType::IXFR

@@ -11,7 +11,7 @@ use seccompiler::{
 
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 
-/// An agent never needs these, and they reach past the other walls or deep into the kernel.
+/// An agent never needs these, and they reach past the namespaces and Landlock or deep into the kernel.
 #[rustfmt::skip]
 const FORBIDDEN: &[c_long] = &[
     SYS_acct, SYS_add_key, SYS_bpf, SYS_clock_settime, SYS_delete_module, SYS_fanotify_init, SYS_finit_module,

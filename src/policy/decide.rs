@@ -44,7 +44,7 @@ pub struct Decision {
     /// The name may lead to an internal address.
     pub private: bool,
     pub any_protocol: bool,
-    /// Each request must be read and judged; the outcome for the connection is the best that one could get.
+    /// Each request must be read and checked; the outcome for the connection is the best that one could get.
     pub inspect: bool,
     /// It is inspected because some requests may get another outcome.
     pub filtered: bool,

@@ -90,7 +90,7 @@ impl Policy {
         }
     }
 
-    /// The method by which `decide` judges a request, for the log and for hints.
+    /// The method by which `decide` checks a request, for the log and for hints.
     pub fn decisive_method<'a>(&self, request: &'a Request, who: Requester<'a>) -> Option<&'a str> {
         match request.line()? {
             line if line.overrides.is_empty() => Some(&line.method),

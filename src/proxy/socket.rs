@@ -172,6 +172,8 @@ impl Socket {
 
     /// EPIPE means that the peer sent a FIN before its RST, so its bytes did end cleanly.
     fn note_error(&self, error: &io::Error) {
+        let side = if matches!(self.0.role, Role::Upstream(_)) { "server" } else { "client" };
+        tracing::debug!("the {side}'s socket failed: {error}");
         self.0.received_rst.fetch_or(error.kind() != ErrorKind::BrokenPipe, Relaxed);
     }
 

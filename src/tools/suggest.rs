@@ -32,7 +32,7 @@ pub struct Suggestions {
 pub struct Suggestion {
     pub host: Host,
     pub ports: BTreeSet<u16>,
-    /// Method and path, where the host's requests are judged one by one.
+    /// Method and path, where the host's requests are checked one by one.
     pub request: Option<(String, String)>,
     pub triggers: BTreeSet<String>,
     pub count: u64,

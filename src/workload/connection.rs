@@ -55,7 +55,7 @@ pub struct Connection {
     started: Instant,
 }
 
-/// A request that was allowed and is under way. A reload judges it again.
+/// A request that was allowed and is under way. A reload checks it again.
 pub struct Access {
     pub request: Request,
     pub route: Mutex<Route>,

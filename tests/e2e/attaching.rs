@@ -142,7 +142,7 @@ fn datagrams_are_answered_only_on_published_ports_and_to_their_sender() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn a_connect_through_io_uring_is_judged() {
+fn a_connect_through_io_uring_is_checked() {
     let lab = lab(&[&format!("{WEB}:7")]);
     lab.write("uring.py", include_str!("fixtures/uring.py"));
     let guest = Guest::new(&lab);

@@ -13,7 +13,7 @@ use crate::lab;
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn the_name_asked_for_is_judged_and_not_its_cname_target() {
+fn the_name_asked_for_is_checked_and_not_its_cname_target() {
     let lab = lab(&["good.example.com:7, 443"]);
     lab.internet.dns.alias("good.example.com", "edge.cdn.example.net");
     lab.internet.dns.alias("bad.example.com", "good.example.com");

@@ -21,6 +21,7 @@ mod identity;
 mod import;
 mod inspection;
 mod isolation;
+mod jailer;
 mod keys;
 mod leaving;
 mod logs;

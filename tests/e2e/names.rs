@@ -1,4 +1,4 @@
-//! The name on the wire is the name judged, and the name judged is the name dialled.
+//! The name on the wire is the name checked, and the name checked is the name dialled.
 
 use lab::address::{OTHER, WEB};
 
@@ -24,7 +24,7 @@ fn a_name_that_shares_an_allowed_address_is_denied() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn each_request_on_a_kept_alive_connection_is_judged() {
+fn each_request_on_a_kept_alive_connection_is_checked() {
     let lab = lab(&["good.example.com:80, 8080"]);
     lab.internet.http(8080);
     let script = r"

@@ -1,4 +1,4 @@
-//! The explicit proxy port, which takes no root and judges as a run does.
+//! The explicit proxy port, which takes no root and checks as a run does.
 
 use lab::address::{HOST, PRIVATE};
 use lab::{Cmd, Lab, Process};

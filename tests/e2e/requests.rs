@@ -37,7 +37,7 @@ fn status(lab: &Lab, arguments: &str) -> String {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn each_request_is_judged_and_logged_without_its_query_or_body() {
+fn each_request_is_checked_and_logged_without_its_query_or_body() {
     let lab = ruled();
     for start in ["--http1.1 https", "--http2 https", "http"] {
         assert_eq!(status(&lab, &format!("{start}://api.example.com/any?private")), "200");

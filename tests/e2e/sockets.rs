@@ -37,7 +37,7 @@ fn dns_replies_come_from_the_server_that_was_asked() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn a_mapped_address_is_judged_as_ipv4() {
+fn a_mapped_address_is_checked_as_ipv4() {
     let lab = lab(&[&format!("{WEB}:7")]);
     let script = "
         stream = connect('::ffff:' + WEB, 7)
@@ -51,7 +51,7 @@ fn a_mapped_address_is_judged_as_ipv4() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn ipv6_is_judged_like_ipv4() {
+fn ipv6_is_checked_like_ipv4() {
     let lab = lab(&["good.example.com"]);
     lab.internet.dns.set("good.example.com", &[WEB_V6]);
     lab.run("curl -fsS -6 https://good.example.com/").ok();

@@ -1,6 +1,6 @@
-//! A request is judged the same however it arrives, and reaches the rules only with one host and one framing.
+//! A request is checked the same however it arrives, and reaches the rules only with one host and one framing.
 //!
-//! The policy denies everything, so nothing is looked up or dialled, and each 403 tells what was judged.
+//! The policy denies everything, so nothing is looked up or dialled, and each 403 tells what was checked.
 
 use std::sync::{Arc, LazyLock};
 
@@ -73,13 +73,13 @@ pub fn http1(entry: impl Fn() -> Entry, bytes: &[u8], step: usize) {
     let hosts = values("host");
     assert!(hosts.len() <= 1);
     assert!(values("content-length").is_empty() || values("transfer-encoding").is_empty());
-    let Some(judged) = body.strip_prefix(DENIED).and_then(|rest| rest.split(' ').next()) else { return };
-    let judged: Target = judged.parse().unwrap();
+    let Some(checked) = body.strip_prefix(DENIED).and_then(|rest| rest.split(' ').next()) else { return };
+    let checked: Target = checked.parse().unwrap();
     if let Some(host) = hosts.first().filter(|_| request.method != Some("CONNECT")) {
-        assert_eq!(host.parse::<Target>().unwrap().host, judged.host);
+        assert_eq!(host.parse::<Target>().unwrap().host, checked.host);
     }
     if let Entry::Plain(tunnel) | Entry::Inspected(tunnel) = entry() {
-        assert!(tunnel.dialled.is_some() || tunnel.target == judged);
+        assert!(tunnel.dialled.is_some() || tunnel.target == checked);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The second wall around files, and the only one for write-only grants and the list of commands.
+//! Enforces file access a second time, after the mounts. It is the only enforcement for write-only grants and the list of commands.
 
 use std::{
     os::fd::{AsFd, OwnedFd},

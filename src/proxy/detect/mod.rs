@@ -1,7 +1,7 @@
 //! Tells TLS and HTTP from other bytes, as those bytes go by.
 //!
 //! Bytes are harmless until they start to name a host, in an SNI or a `Host` header. So a stream of another
-//! protocol is never held up, even if it starts like TLS or HTTP, and no name gets out unjudged, however it is
+//! protocol is never held up, even if it starts like TLS or HTTP, and no name gets out unchecked, however it is
 //! split or paced.
 
 mod http;

@@ -10,6 +10,7 @@ use std::{
 
 use rustix::net::{SocketFlags, acceptfrom_with, sockopt};
 use tokio::io::{Interest, unix::AsyncFd};
+use tracing::Instrument;
 
 use super::{drops, lookups::DnsServer};
 use crate::{
@@ -66,6 +67,7 @@ impl Listener {
             let dns = dns.clone();
             self.spawn(connection, stream, move |client, socket| async move {
                 Box::pin(client.connection.identify()).await;
+                tracing::debug!("process {} connects to {destination}", program.pid);
                 match destination.port() {
                     DNS_PORT if was_reset => {}
                     DNS_PORT => Box::pin(dns.serve_stream(&client.connection, socket)).await,
@@ -124,7 +126,10 @@ impl Listener {
         serve: impl FnOnce(Client, Socket) -> F + Send + 'static,
     ) {
         let client = Client { proxy: self.proxy.clone(), connection: connection.clone() };
-        connection.worker().spawn(async move {
+        let span =
+            tracing::debug_span!("connection", run = %self.workload.info.id, from = ?stream.peer_addr().ok());
+        let worker = connection.worker().clone();
+        let task = async move {
             let connection = client.connection.clone();
             let socket = match tokio::net::TcpStream::from_std(stream) {
                 Ok(stream) => Socket::client(stream, &connection),
@@ -132,10 +137,11 @@ impl Listener {
             };
             tokio::select! {
                 biased;
-                () = connection.aborted.wait() => {}
-                () = serve(client, socket) => {}
+                () = connection.aborted.wait() => tracing::debug!("aborted"),
+                () = serve(client, socket) => tracing::debug!("ended"),
             }
-        });
+        };
+        worker.spawn(task.instrument(span));
     }
 }
 

@@ -170,3 +170,53 @@ fn a_response_that_we_cannot_relay_leaves_an_error_in_the_log() {
         lab.openshell("logs policy").ok().contains("[ERROR] the connection to app.example.com:8080 failed")
     );
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_request_that_changes_something_is_never_sent_twice() {
+    let lab = lab(&[]);
+    let (report, seen) = mpsc::channel();
+    // It answers a connection's first request, and hangs up on the second.
+    serve_both(&lab, move |stream| {
+        report.send(read_head(stream)?).unwrap();
+        write!(stream, "HTTP/1.1 204 No Content\r\n\r\n")?;
+        stream.flush()?;
+        report.send(read_head(stream)?).unwrap();
+        Ok(())
+    });
+    let script = "
+        client = Http2('app.example.com', 8443)
+        for method in ['GET', 'DELETE']:
+            number = client.start('/item', method)
+            while number not in client.ended:
+                client.step()";
+    Way::Inspected.python(&lab, script).ok();
+    let methods: Vec<_> = seen.try_iter().map(|head| head.split(' ').next().unwrap().to_owned()).collect();
+    assert_eq!(methods, ["GET", "DELETE"]);
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn endless_interim_responses_wait_for_a_client_that_does_not_read() {
+    let lab = lab(&[]);
+    let (report, sent) = mpsc::channel();
+    lab.internet.tls(8443, move |mut stream| {
+        read_head(&mut stream)?;
+        stream.sock.set_write_timeout(Some(Duration::from_secs(1)))?;
+        stream.sock.set_read_timeout(Some(Duration::from_secs(1)))?;
+        let is_taken = |n: &usize| {
+            // Each differs, or HPACK would shrink it to a byte.
+            let hint = format!("HTTP/1.1 103 Early Hints\r\nLink: <{n:~>4000}>\r\n\r\n");
+            stream.write_all(hint.as_bytes()).and_then(|()| stream.flush()).is_ok()
+        };
+        report.send((0..20_000).take_while(is_taken).count()).unwrap();
+        Ok(())
+    });
+    let script = "
+        client = Http2('app.example.com', 8443)
+        client.start('/')
+        input()";
+    let _client = Way::Inspected.python(&lab, script).spawn();
+    let count = sent.recv_timeout(PATIENCE).unwrap();
+    assert!((1..10_000).contains(&count), "{count} were taken");
+}

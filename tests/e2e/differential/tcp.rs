@@ -238,3 +238,24 @@ fn an_old_tls_hello_reaches_its_server() {
     assert!(same(&lab, FOR_TCP, |way| way.sh(&lab, &client).ok()).ends_with("TLSv1"));
     assert!(lab.decisions("allow").iter().any(|event| event["protocol"] == "tls"));
 }
+
+/// As FTP's ABOR and telnet's interrupt send.
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn an_urgent_byte_holds_up_nothing() {
+    let lab = lab(&[]);
+    lab.internet.tcp(2121, |mut stream| {
+        rustix::net::sockopt::set_socket_oobinline(&stream, true)?;
+        stream.write_all(b"220\n")?;
+        let mut command = [0; 9];
+        stream.read_exact(&mut command)?;
+        stream.write_all(&command)
+    });
+    let script = "
+        stream = connect('app.example.com', 2121)
+        stream.recv(4)
+        stream.send(b'abc!', socket.MSG_OOB)
+        stream.send(b'ABOR.')
+        print(read_all(stream).decode())";
+    assert_eq!(same(&lab, FOR_TCP, |way| way.python(&lab, script).ok()), "abc!ABOR.");
+}

@@ -1,4 +1,4 @@
-//! Describing a command, and judging what it printed.
+//! Describing a command, and checking what it printed.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;

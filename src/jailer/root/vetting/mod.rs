@@ -1,4 +1,4 @@
-//! Refuses a container that eBPF alone could not hold. A running one is judged by its processes, and a new one by
+//! Refuses a container that eBPF alone could not hold. A running one is checked by its processes, and a new one by
 //! its `bundle`, against the same checks.
 
 mod bundle;
