@@ -42,7 +42,7 @@ impl Faults {
         };
     }
 
-    /// Records a fault that passes by itself.
+    /// Records a transient fault, which is shown for `SHOWN_FOR`.
     pub fn note(&self, part: Part, why: String) {
         self.note_for(part, SHOWN_FOR, why);
     }

@@ -127,7 +127,7 @@ impl Reader {
         }
     }
 
-    /// If `ours` has been removed, the first that was last written no earlier.
+    /// The log file after `ours`. If `ours` has been removed, the first whose mtime is no earlier.
     fn file_after(self, ours: Option<&Metadata>) -> Option<File> {
         let files = self.files.into_iter().filter_map(|(file, _)| Some((file.metadata().ok()?, file)));
         let mut files: Vec<_> = files.collect();

@@ -17,7 +17,7 @@ const BURST_SECONDS: f64 = 40.0;
 pub struct Throttle {
     rate: f64,
     windows: HashMap<u64, Window>,
-    /// Each outcome has its own, so that allowed traffic can't crowd out a denial.
+    /// One for each run and outcome, so that allowed traffic can't crowd out a denial.
     budgets: HashMap<(String, Option<Outcome>), Budget>,
     /// Ready to be written.
     pub queue: Vec<Event>,

@@ -12,7 +12,7 @@ use lru::LruCache;
 use super::journal::Journal;
 use crate::net::{Host, Name};
 
-/// Of each kind, real and stand-in. Past it the least recently used goes.
+/// How many real addresses are kept, and how many stand-ins. The least recently used is evicted.
 const ADDRESSES: usize = 32_768;
 const NAMES_PER_ADDRESS: usize = 32;
 

@@ -72,7 +72,7 @@ impl Resolver {
         }
     }
 
-    /// Both families, by turns.
+    /// The name's IPv4 and IPv6 addresses, interleaved.
     pub async fn addresses(&self, name: &Name) -> Result<Vec<IpAddr>, String> {
         let system = self.system().await.map_err(|error| format!("the lookup of {name} failed: {error}"))?;
         let (v4, v6) = match system.lookups.last(name, AAAA) {

@@ -167,7 +167,7 @@ impl Responder<'_> {
         starts.min_by_key(|start| start.len())?.parse().ok()
     }
 
-    /// The same, for a search domain that we were not told of.
+    /// Whether it is an allowed name plus a suffix, as a search domain that we were not told of would give.
     fn extends_allowed_name(&self, name: &Name) -> bool {
         let text = name.as_str();
         let mut starts =

@@ -42,7 +42,7 @@ impl Account {
         Ok(Self { name: user.name, uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups, home: user.dir })
     }
 
-    /// For good.
+    /// Switches uid, gid and groups to this account, permanently.
     pub fn assume(&self) -> io::Result<()> {
         let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
         self.set_groups()?;

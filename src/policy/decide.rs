@@ -1,4 +1,4 @@
-//! The one decision function. It does no I/O.
+//! Matches a query against the network rules, for `Policy::decide`. It does no I/O.
 
 use std::{
     cmp::Reverse,
@@ -31,7 +31,7 @@ pub struct Query<'a> {
 pub enum Program<'a> {
     /// The executable, then those of its ancestors.
     Known(&'a [PathBuf]),
-    /// Matches the `process` of no allow rule, and of every other.
+    /// An allow rule with `process` never matches it. An ask or deny rule with `process` always does.
     Unknown,
     /// Whichever program would fare best.
     Any,

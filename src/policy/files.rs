@@ -20,7 +20,7 @@ pub struct FileRule {
     /// As written: absolute, under `~`, or relative to the folder that `run` starts in.
     pub path: String,
     pub access: Access,
-    /// When it is missing, a grant says nothing and a denial stops no run.
+    /// If the path is missing, a grant is skipped without a note, and a denial does not stop the run.
     pub optional: bool,
     #[serde(serialize_with = "as_text")]
     pub source: Source,

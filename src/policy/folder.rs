@@ -23,7 +23,7 @@ pub struct Folder {
     pub path: PathBuf,
     /// The file of the default sandbox.
     pub main: String,
-    /// No other sandbox is looked for beside it.
+    /// Only `main` is loaded, and none of the folder's other sandboxes.
     #[serde(default)]
     pub alone: bool,
     /// Used in place of what is on disk. After loading, every file that was read.

@@ -34,7 +34,7 @@ pub struct Registration {
 }
 
 impl Registration {
-    /// `stopped` is called if the gateway is stopped by force. The run stays closed from then on,
+    /// `stopped` is called if the gateway is stopped by force. The run has no network from then on,
     /// unless it returns true and someone starts a gateway.
     pub fn open(
         home: &Home,

@@ -15,7 +15,7 @@ use crate::authorize::Scope;
 pub struct Answer {
     allow: bool,
     scope: Option<Scope>,
-    /// False answers nothing, and gives the changes that the answer would make.
+    /// `false` is a dry run: the question stays open, and the reply lists the changes that the answer would make.
     apply: Option<bool>,
 }
 

@@ -32,7 +32,7 @@ use crate::{
 
 const MAX_RESOLV_CONF: u64 = 1 << 14;
 
-pub(super) fn keep(channel: &Channel, caller: &Caller, attachment: &Attachment) -> Result<()> {
+pub(super) fn supervise(channel: &Channel, caller: &Caller, attachment: &Attachment) -> Result<()> {
     let Attachment { pid, home, stage } = attachment;
     let place = vetting::own_cgroup(*pid, caller.pid)?;
     let mut target = open(*pid as u32).context("it has ended")?;
@@ -58,7 +58,7 @@ pub(super) fn keep(channel: &Channel, caller: &Caller, attachment: &Attachment) 
     sockets::check(&place.folder)?;
     let own: Vec<_> = os::own_addresses()?.into_iter().filter(|address| !address.is_loopback()).collect();
     let handoff = ebpf::install(folder.as_fd(), &subject, &own, identify, |mark_inbound| {
-        sockets::sort(&place.folder, mark_inbound)
+        sockets::keep_inbound_reset_outbound(&place.folder, mark_inbound)
     })?;
     namespaces::join(host_network, Namespaces::CLONE_NEWNET)?;
 

@@ -44,7 +44,7 @@ pub fn blank() -> PathBuf {
 }
 
 /// Places a guard at the start. Returns a folder's mask, which still has to be made read-only.
-pub fn first(path: &Path, kind: Guard, held: bool, account: &Account) -> Result<Option<OwnedFd>> {
+pub fn place_initial(path: &Path, kind: Guard, held: bool, account: &Account) -> Result<Option<OwnedFd>> {
     despite_replacement(|| match find(path, account) {
         Err(Errno::NOENT | Errno::NOTDIR) if !held => Ok(None),
         found => place(&found?, kind),

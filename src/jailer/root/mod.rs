@@ -79,8 +79,8 @@ fn work(channel: &Channel) -> Result<()> {
     drop(descriptors);
     os::raise_file_limit();
     match job {
-        Job::Run(plan) => run::keep(channel, &caller, *plan),
-        Job::Attach(attachment) => container::keep(channel, &caller, &attachment),
+        Job::Run(plan) => run::supervise(channel, &caller, *plan),
+        Job::Attach(attachment) => container::supervise(channel, &caller, &attachment),
         Job::Detach(folder) => Ok(channel.answer(container::release(&folder), &[])?),
         Job::Sweep(folders) => {
             cgroup::sweep(folders);

@@ -87,7 +87,7 @@ fn apply(step: &Step, index: usize, source: Option<OwnedFd>, plan: &Plan) -> Res
     let path = &step.path;
     let mount = match &step.action {
         Entry::Bind { .. } => source.context("its source was not opened")?,
-        Entry::Guard { kind, held } => return guards::first(path, *kind, *held, &plan.account),
+        Entry::Guard { kind, held } => return guards::place_initial(path, *kind, *held, &plan.account),
         Entry::Link(target) => return link(path, target).map(|()| None),
         Entry::Text(text) => {
             // Where the path is a host's file already, ours is made elsewhere and mounted over it.

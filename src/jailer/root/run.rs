@@ -35,7 +35,7 @@ use crate::{
 /// Process 1 of the run. When it dies, the kernel kills all the others.
 struct Init(OwnedFd);
 
-pub(super) fn keep(channel: &Channel, caller: &Caller, mut plan: Plan) -> Result<()> {
+pub(super) fn supervise(channel: &Channel, caller: &Caller, mut plan: Plan) -> Result<()> {
     if caller.account.uid != 0 {
         plan.account = caller.account.clone();
     }

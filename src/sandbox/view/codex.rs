@@ -12,7 +12,7 @@ const TEXT: &str = "\
 sandbox_mode = \"danger-full-access\"
 ";
 
-/// Stands back if the host has settings of its own there, or the policy has a rule on the path.
+/// Adds Codex's settings file, unless the host has its own or the policy has a rule on the path.
 pub fn add_settings(tree: &mut MountTree, rules: &HostRules) {
     let path = Path::new(SETTINGS);
     if rules.nearest(path).is_none()

@@ -40,7 +40,7 @@ pub fn make_missing_folders(
     Ok(())
 }
 
-/// With no list of executables.
+/// The jailer's plan for `tree`, with `executables` left unset.
 pub fn of(tree: &MountTree, policy: &Policy, id: &str, account: &Account) -> Plan {
     let is_socket = |node: &Node| {
         node.host

@@ -37,7 +37,7 @@ pub(super) struct Grant {
     pub(super) why: String,
     /// It was written with a final `/`, so it may be created to hold its place.
     pub(super) folder: bool,
-    /// A denial that need not hold the place of a missing path.
+    /// If the denied path is missing, the run starts anyway, with no placeholder there.
     pub(super) optional: bool,
 }
 
@@ -156,7 +156,7 @@ impl Resolved<'_> {
     fn skip(&self, rule: &FileRule, real_path: &RealPath) -> Option<Skip> {
         let (end, relative) = (&real_path.end, is_relative(rule));
         let holds_home = |path: &Path| self.homes.iter().any(|home| home.starts_with(path));
-        // Whoever wrote `.` did not have these folders in mind.
+        // Whether a relative grant, such as `.`, would expose a home, private or denied folder by accident.
         let unmeant = || {
             holds_home(self.folder)
                 || holds_home(end)
@@ -198,7 +198,7 @@ impl Resolved<'_> {
             .any(|link| self.in_writable(link) || (is_relative(rule) && link.starts_with(self.folder)))
     }
 
-    /// What the denials and the grants that no such link diverts make of a path.
+    /// The access to `path`, leaving out grants that lead through a symlink that a sandbox could have made.
     fn undiverted_access(&self, path: &Path) -> Access {
         let at = |above: &Path| {
             self.rules

@@ -1,4 +1,4 @@
-//! The mounts, links and files that entry up what a run sees, and the questions that can be asked of them.
+//! The mounts, links and files that make up what a run sees, and the questions that can be asked of them.
 
 use std::{
     collections::BTreeMap,
@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct MountTree {
-    /// By path inside. Each holds down to the next.
+    /// By path in the sandbox. A node applies to all below it, down to the next node.
     pub(super) nodes: BTreeMap<PathBuf, Node>,
 }
 

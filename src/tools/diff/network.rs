@@ -20,7 +20,7 @@ struct Rival<'p> {
     rule: &'p Arc<Rule>,
     /// 0 or 1: the policy that has it.
     side: usize,
-    /// The other policy does not, and it is for the pattern that the host stands for.
+    /// The other policy lacks this rule, and its host pattern is the one being tested.
     tried: bool,
 }
 
@@ -133,7 +133,7 @@ impl<'r> Conditions<'r> {
             })
     }
 
-    /// Each of `all`, with what it leaves open taken from each of `others`.
+    /// Each of `all`, with its unset process, method and path filled in from each of `others` in turn.
     fn fill(all: &BTreeSet<Self>, others: &BTreeSet<Self>) -> BTreeSet<Self> {
         let (mut filled, mut fillings) = (BTreeSet::new(), HashMap::<_, BTreeSet<_>>::new());
         for Self(own) in all {

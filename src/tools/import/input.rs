@@ -46,7 +46,7 @@ impl Input {
         entries
     }
 
-    /// Names each key that is in neither list, since it may be a limit, and each of `grants` that is in use.
+    /// Reports each unknown key, which may be a restriction that is lost, and each of `grants` that is set.
     pub fn keys(&mut self, node: &Node, what: &str, read: &[&str], grants: &[&str]) {
         for (key, value) in self.entries(node, what) {
             let unused = value.items().is_empty() || value.text() == Some("false");

@@ -175,7 +175,7 @@ fn check_capabilities(has: impl Fn(u32, Capability) -> bool, sees_host_processes
     let flags: Vec<_> = held.map(|(_, name)| format!("--cap-drop {name}")).collect();
     ensure!(
         flags.is_empty(),
-        "it has capabilities that would let it round the policy; start it with `{}`, and not `--privileged`",
+        "it has capabilities that would let it bypass the policy; start it with `{}`, and not `--privileged`",
         flags.join(" ")
     );
     Ok(())

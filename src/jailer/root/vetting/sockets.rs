@@ -37,7 +37,10 @@ pub fn check(cgroup: &Path) -> Result<()> {
 
 /// The filter is in place, and holds every connection made before it. Those that came in may go on. Those
 /// that went out were never checked: they are reset, so that their programs connect again and don't hang.
-pub fn sort(cgroup: &Path, mark_inbound: &mut dyn FnMut(&OwnedFd) -> Result<()>) -> Result<()> {
+pub fn keep_inbound_reset_outbound(
+    cgroup: &Path,
+    mark_inbound: &mut dyn FnMut(&OwnedFd) -> Result<()>,
+) -> Result<()> {
     let local = |socket: &OwnedFd| SocketAddr::try_from(net::getsockname(socket).ok()?).ok();
     let peer = |socket: &OwnedFd| SocketAddr::try_from(net::getpeername(socket).ok()??).ok();
     let sockets = all(cgroup, &[AddressFamily::INET, AddressFamily::INET6])?;
