@@ -34,6 +34,7 @@ function group(run, processes) {
       {},
       h("h3.clip", { title: `Run ${run.id}: ${run.command}` }, run.sandbox),
       run.kind === "container" && h("span.tag", {}, "container"),
+      h("span.tag", { title: "How its traffic is captured" }, run.capture === "ebpf" ? "eBPF" : run.capture),
       run.audit && h("span.tag.audit", {}, "audit only"),
       h("small.end", {}, `up ${age} · ${plural(run.connections, "connection")}`),
     ),

@@ -9,7 +9,7 @@ use crate::{
     audit::{Health, Part},
     capture::Process,
     credentials::Registry,
-    os::cgroup,
+    jailer::protocol::Backend,
     policy::Action,
     runtime::Runtime,
     workload::{RunKind, Workload},
@@ -46,6 +46,8 @@ pub struct SandboxStatus {
 pub struct RunStatus {
     pub id: String,
     pub kind: RunKind,
+    #[serde(default)]
+    pub capture: Backend,
     pub sandbox: Arc<str>,
     pub command: String,
     pub audit: bool,
@@ -106,14 +108,7 @@ pub fn health(runtime: &Runtime) -> Health {
 /// The first 200 processes of each run.
 pub fn processes(runtime: &Runtime) -> BTreeMap<String, Vec<Process>> {
     let list = |workload: &Workload| {
-        let pids = cgroup::members(&workload.info.cgroup_folder)
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|pid| !workload.identifier.is_ours(*pid));
-        pids.take(200)
-            .map(|pid| workload.identifier.describe(pid))
-            .filter(|process| !process.trigger.is_empty())
-            .collect()
+        workload.identifier.processes().take(200).filter(|process| !process.trigger.is_empty()).collect()
     };
     runtime
         .runs
@@ -129,6 +124,7 @@ fn run(workload: &Workload) -> RunStatus {
     RunStatus {
         id: info.id,
         kind: info.kind,
+        capture: info.capture,
         sandbox: info.sandbox,
         command: info.command,
         audit: info.audit,

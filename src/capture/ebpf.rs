@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::SocketAddr,
+    net::{SocketAddr, TcpStream},
     os::fd::{AsFd, OwnedFd},
 };
 
@@ -10,10 +10,10 @@ use anyhow::Result;
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
 use parking_lot::Mutex;
 
-use super::{Capture, Origin, ProcessId};
+use super::{Capture, Origin, ProcessId, Sender, protocol_of};
 use crate::{
     jailer::ebpf::{abi, from_abi, pod, to_abi},
-    net::{PortSet, Protocol},
+    net::PortSet,
 };
 
 pub struct EbpfCapture {
@@ -40,15 +40,25 @@ impl EbpfCapture {
         maps.take_lost_drops();
         Ok(maps)
     }
+
+    fn look_up(&self, peer: SocketAddr, protocol: u16) -> Option<Origin> {
+        let source = abi::Source { address: to_abi(peer.ip()), port: peer.port(), protocol };
+        self.origins.get(&source, 0).ok().map(Origin::from)
+    }
 }
 
 impl Capture for EbpfCapture {
-    fn origin(&self, peer: SocketAddr, protocol: Protocol) -> Option<Origin> {
-        let protocol = if protocol == Protocol::Udp { abi::UDP } else { abi::TCP };
-        self.origins
-            .get(&abi::Source { address: to_abi(peer.ip()), port: peer.port(), protocol }, 0)
-            .ok()
-            .map(Origin::from)
+    fn origin(&self, _: &TcpStream, peer: SocketAddr) -> Option<Origin> {
+        self.look_up(peer, abi::TCP)
+    }
+
+    fn query_sender(&self, peer: SocketAddr) -> Sender {
+        self.look_up(peer, abi::UDP).map(|origin| origin.sender).unwrap_or_default()
+    }
+
+    /// The kernel programs name the process themselves.
+    fn identify(&self, sender: Sender) -> ProcessId {
+        if let Sender::Process(id) = sender { id } else { ProcessId::default() }
     }
 
     fn set_host_ports(&self, ports: &PortSet) -> Result<()> {
@@ -76,13 +86,10 @@ impl Capture for EbpfCapture {
 
 impl From<abi::Origin> for Origin {
     fn from(origin: abi::Origin) -> Self {
-        let protocol = match origin.protocol {
-            abi::TCP => Protocol::Tcp,
-            abi::UDP => Protocol::Udp,
-            1 | 58 => Protocol::Icmp,
-            _ => Protocol::Raw,
-        };
-        let program = ProcessId { pid: origin.pid, comm: origin.comm };
-        Self { destination: (from_abi(origin.address), origin.port).into(), protocol, program }
+        Self {
+            destination: (from_abi(origin.address), origin.port).into(),
+            protocol: protocol_of(origin.protocol),
+            sender: Sender::Process(ProcessId { pid: origin.pid, comm: origin.comm }),
+        }
     }
 }

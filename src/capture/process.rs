@@ -17,6 +17,7 @@ use std::{
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::Members;
 use crate::os::{Traced, channel::Channel, paths::RealPath, text::clipped};
 
 /// Labels for the log. No decision rests on them.
@@ -38,11 +39,10 @@ pub struct ProcessId {
 
 #[derive(Default)]
 pub struct Identifier {
-    /// The run's cgroup, as `/proc/PID/cgroup` names it.
-    cgroup: String,
+    members: Members,
     /// Our own process 1 in the run, which is nobody's ancestor for `process` rules.
     init: u32,
-    /// The kernel reports the machine's own pids, which mean nothing inside a container.
+    /// The eBPF programs report the machine's own pids, which mean nothing inside a container.
     pids_are_ours: bool,
     jailer: Option<Mutex<Channel>>,
     recent: Mutex<HashMap<ProcessId, Labelled>>,
@@ -79,10 +79,20 @@ impl From<ProcessId> for Process {
 }
 
 impl Identifier {
-    pub fn new(cgroup: &str, init: u32, jailer: Channel) -> Self {
-        jailer.0.set_read_timeout(Some(Duration::from_millis(500))).traced("setting a timeout");
-        let (cgroup, jailer) = (cgroup.into(), Some(Mutex::new(jailer)));
-        Self { cgroup, init, pids_are_ours: Self::sees_real_pids(), jailer, recent: Mutex::default() }
+    /// With no `jailer` to ask, the pids are those that the gateway found in its own /proc.
+    pub fn new(members: Members, init: u32, jailer: Option<Channel>) -> Self {
+        let pids_are_ours = jailer.is_none() || Self::sees_real_pids();
+        let jailer = jailer.map(|jailer| {
+            jailer.0.set_read_timeout(Some(Duration::from_millis(500))).traced("setting a timeout");
+            Mutex::new(jailer)
+        });
+        Self { members, init, pids_are_ours, jailer, recent: Mutex::default() }
+    }
+
+    /// The run's own processes, oldest first, without those through which OpenShell starts commands.
+    pub fn processes(&self) -> impl Iterator<Item = Process> {
+        let pids: Vec<_> = self.members.newest_first().collect();
+        pids.into_iter().rev().filter(|pid| !self.is_ours(*pid)).map(|pid| self.describe(pid))
     }
 
     pub fn sees_real_pids() -> bool {
@@ -111,7 +121,7 @@ impl Identifier {
         process
     }
 
-    pub fn describe(&self, pid: u32) -> Process {
+    fn describe(&self, pid: u32) -> Process {
         let exe =
             self.exe(pid).map(|exe| clipped(exe.as_os_str().as_encoded_bytes(), 512)).unwrap_or_default();
         let of_ancestor = || self.ancestors(pid).take(4).find_map(|ancestor| skill(&arguments(ancestor), ""));
@@ -120,8 +130,8 @@ impl Identifier {
 
     /// The executables of the process and of those that started it, read now. `None` if its own is unknown.
     pub fn chain(&self, pid: u32) -> Option<Vec<PathBuf>> {
-        let own = (self.pids_are_ours && self.contains(pid)).then(|| self.exe(pid))??;
-        let ancestors = self.ancestors(pid).take_while(|ancestor| self.contains(*ancestor));
+        let own = (self.pids_are_ours && self.members.contains(pid)).then(|| self.exe(pid))??;
+        let ancestors = self.ancestors(pid).take_while(|ancestor| self.members.contains(*ancestor));
         Some([own].into_iter().chain(ancestors.filter_map(|ancestor| self.exe(ancestor))).collect())
     }
 
@@ -144,18 +154,16 @@ impl Identifier {
     }
 
     /// Whether this is one of the processes through which OpenShell starts commands.
-    pub fn is_ours(&self, pid: u32) -> bool {
-        pid == self.init || (parent(pid) == Some(self.init) && arguments(pid) == arguments(self.init))
+    fn is_ours(&self, pid: u32) -> bool {
+        let is_beside_init =
+            [Some(pid), parent(pid)].contains(&Some(self.init)) || parent(self.init) == Some(pid);
+        is_beside_init && arguments(pid) == arguments(self.init)
     }
 
     fn ancestors(&self, pid: u32) -> impl Iterator<Item = u32> {
         std::iter::successors(parent(pid), |pid| parent(*pid))
             .take_while(|pid| *pid > 1 && *pid != self.init)
             .take(64)
-    }
-
-    fn contains(&self, pid: u32) -> bool {
-        crate::os::cgroup::CgroupPath::name_of(pid).is_some_and(|name| name.starts_with(&self.cgroup))
     }
 
     fn exe(&self, pid: u32) -> Option<PathBuf> {
@@ -183,7 +191,7 @@ fn read_start(pid: u32, file: &str) -> String {
     String::from_utf8_lossy(&bytes[..length]).into_owned()
 }
 
-fn parent(pid: u32) -> Option<u32> {
+pub(super) fn parent(pid: u32) -> Option<u32> {
     parent_in(&read_start(pid, "stat"))
 }
 

@@ -211,7 +211,7 @@ pub struct Logs {
 
 #[derive(Subcommand)]
 pub enum Policy {
-    /// CommandStatus every problem in the policy files
+    /// Report every problem in the policy files
     #[command(after_help = "Example:\n  openshell policy validate --policy ci/policy.yaml")]
     Validate,
     /// Put the files in force now (saving them does too)

@@ -109,7 +109,8 @@ pub fn runtime(context: &Context, arguments: &Runtime) -> Result<u8> {
 fn confine(context: &Context, container: Container, terms: &Terms) -> Result<u8> {
     let jailer = context.enter_with_jailer()?;
     let loaded = context.folder()?.load();
-    let policy = sandbox::enforceable(&loaded, terms.sandbox.as_deref())?;
+    let policy = sandbox::valid_policy(&loaded, terms.sandbox.as_deref())?;
+    sandbox::check_programs_are_visible(policy, crate::jailer::protocol::Backend::Ebpf)?;
     let authority =
         policy.network.inspects.then(|| Authority::open(&context.home, &policy.name)).transpose()?;
 

@@ -47,8 +47,8 @@ pub fn status(context: &Context) -> Result<u8> {
             [
                 "run".into(),
                 format!(
-                    "{} in {}: {}, since {:.0}, {} open",
-                    run.id, run.sandbox, run.command, run.started, run.connections
+                    "{} in {}: {}, since {:.0}, {} open, capture: {}",
+                    run.id, run.sandbox, run.command, run.started, run.connections, run.capture
                 ),
             ]
         }));

@@ -64,6 +64,7 @@ pub fn main() -> ExitCode {
         [_, flag, address] if flag == "__jailer" => {
             jailer::root::main(&address.to_string_lossy()).map(|()| 0)
         }
+        [_, flag] if flag == "__rootless-jailer" => jailer::root::rootless_main().map(|()| 0),
         [_, flag, allowed, denied] if flag == "__probe" => probe(allowed, denied),
         _ => match Cli::try_parse_from(&words) {
             Ok(cli) => dispatch(cli),

@@ -10,11 +10,14 @@ use super::{
     table,
 };
 use crate::{
+    config::Settings,
+    jailer::{Jailer, protocol::Backend},
     os::{
         Traced,
-        privilege::{Account, is_root},
+        privilege::{Account, effective_uid, is_root},
         text::{counted, printable},
     },
+    sandbox::backend::{self, Candidate},
     sandbox::{self, Choice, Exit, Finished, Options, Publish, TemporaryHome},
     workload::Summary,
 };
@@ -32,7 +35,7 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
         (Some(user), _) if user.uid != Account::current()?.uid => bail!("only root can use --user"),
         (_, owner) => owner.clone().map_or_else(Account::current, Ok)?,
     };
-    let jailer = context.enter_with_jailer()?;
+    let backend = enter(context, owner.is_some(), &account)?;
     let throwaway = context.policy_file.as_ref().map(|_| TemporaryHome::new(&context.home)).transpose()?;
     let folder = context.folder()?;
     let own_gateway = [
@@ -53,7 +56,7 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
         other_home: throwaway.as_ref().map(|_| context.home.clone()),
     };
     let home = throwaway.as_ref().map_or(&context.home, |throwaway| &throwaway.0);
-    let Finished { exit, summary } = sandbox::run(home, &folder, options, jailer)?;
+    let Finished { exit, summary } = sandbox::run(home, &folder, options, backend)?;
     std::io::Write::write_all(&mut std::io::stderr(), describe(&summary).as_bytes())
         .traced("printing the summary");
     drop(throwaway);
@@ -76,6 +79,23 @@ pub fn publish(context: &Context, port: Publish, which: &Which) -> Result<u8> {
     sandbox::publish(&context.home, which.choice(), port)?;
     context
         .print(&port, || format!("{} leads to port {} inside, until the run ends", port.outside, port.inside))
+}
+
+/// `Context::enter`, with the jailer started before or after it, as its back end needs.
+fn enter(context: &Context, changes_user: bool, account: &Account) -> Result<Candidate> {
+    let setting = Settings::load(&context.home)?.capture;
+    if backend::preferred(setting) == Backend::Ebpf {
+        let started = changes_user.then(Jailer::start).transpose()?;
+        context.enter()?;
+        return Ok(Candidate::Ebpf(started));
+    }
+    context.enter()?;
+    if account.uid != effective_uid() {
+        bail!(
+            "`--user` in root's own OpenShell home needs eBPF: remove `capture: rootless` from config.yaml"
+        );
+    }
+    Candidate::rootless(setting)
 }
 
 fn describe(summary: &Summary) -> String {

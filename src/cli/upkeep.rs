@@ -20,8 +20,11 @@ pub fn doctor(context: &Context) -> Result<u8> {
     let healthy = checks.iter().all(|check| check.status != Grade::Failed);
     context.print(&json!({ "ok": healthy, "checks": checks }), || {
         let rows = checks.iter().flat_map(|check| {
-            let lines =
-                check.detail.lines().map(String::from).chain(check.fix.map(|fix| format!("fix: {fix}")));
+            let lines = check
+                .detail
+                .lines()
+                .map(String::from)
+                .chain(check.fix.as_ref().map(|fix| format!("fix: {fix}")));
             let mut head = Some([format!("{:?}", check.status).to_lowercase(), check.name.into()]);
             lines.map(move |line| {
                 head.take().map_or([String::new(), String::new(), line.clone()], |[status, name]| {

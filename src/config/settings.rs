@@ -10,10 +10,15 @@ use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 
 use super::Home;
-use crate::yaml::{Node, Reader};
+use crate::{
+    jailer::protocol::Backend,
+    yaml::{Node, Reader},
+};
 
 #[derive(Clone)]
 pub struct Settings {
+    /// `None` is `auto`.
+    pub capture: Option<Backend>,
     pub listen: SocketAddr,
     pub proxy: Option<SocketAddr>,
     pub stand_ins: Ipv4Net,
@@ -38,6 +43,7 @@ pub struct LogSettings {
 }
 
 const KEYS: &[&str] = &[
+    "capture",
     "listen",
     "proxy",
     "stand_ins",
@@ -53,6 +59,7 @@ const KEYS: &[&str] = &[
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            capture: None,
             listen: (Ipv4Addr::LOCALHOST, 18700).into(),
             proxy: None,
             stand_ins: Ipv4Net::new_assert(Ipv4Addr::new(28, 128, 0, 0), 12),
@@ -129,7 +136,9 @@ impl Settings {
         let exceptions: Vec<_> =
             fields.list("no_proxy").iter().filter_map(|node| reader.text(node, "`no_proxy`")).collect();
         let no_proxy = fields.has("no_proxy").then(|| exceptions.join(","));
+        let capture = fields.get("capture").and_then(|node| reader.with(node, "`capture`", "auto", capture));
         Self {
+            capture: capture.flatten(),
             listen,
             proxy,
             stand_ins: stand_ins.unwrap_or(default.stand_ins),
@@ -141,6 +150,15 @@ impl Settings {
             upstream_proxy,
             no_proxy,
         }
+    }
+}
+
+fn capture(text: &str) -> Result<Option<Backend>, &'static str> {
+    match &*text.to_ascii_lowercase() {
+        "auto" => Ok(None),
+        "ebpf" => Ok(Some(Backend::Ebpf)),
+        "rootless" => Ok(Some(Backend::Rootless)),
+        _ => Err("it is auto, ebpf or rootless"),
     }
 }
 

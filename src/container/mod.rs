@@ -17,8 +17,8 @@ use crate::{
     config::{Home, Launcher},
     jailer::{
         Jailer,
-        ebpf::Handoff,
-        protocol::{Attachment, Built, Job, Stage},
+        handoff::Handoff,
+        protocol::{Attachment, Backend, Built, Job, Stage},
         root::vetting,
     },
     os::{
@@ -150,12 +150,14 @@ pub fn attach(
         command: record.name.clone(),
         audit,
         started: jiff::Timestamp::now(),
+        capture: Backend::Ebpf,
+        mount_namespace: 0,
         cgroup: built.cgroup,
         cgroup_folder: built.cgroup_folder,
         init: 0,
         search: crate::dns::ResolvConf::parse(built.resolver.as_bytes()).search.unwrap_or_default(),
     };
-    let (handoff, (ours, theirs)) = (Handoff::from_descriptors(descriptors)?, Channel::pair()?);
+    let (handoff, (ours, theirs)) = (Handoff::from_descriptors(info.capture, descriptors)?, Channel::pair()?);
     raw::fork(|| {
         let opened = os::leave_terminal().map_err(Into::into).and_then(|()| {
             let listener = Channel::listen(&home.run_file(&record.run, "sock"))?;

@@ -35,6 +35,8 @@ use crate::{
 const IPV6_WAIT: Duration = Duration::from_millis(100);
 /// After a wait in vain, how long connections to that name don't wait.
 const IPV6_RETRY: Duration = Duration::from_secs(30);
+/// In a burst of lookups, the host's files are checked for changes this often.
+const RECHECK: Duration = Duration::from_micros(250);
 const FAULT_SHOWN: Duration = Duration::from_secs(60);
 
 pub struct Resolver {
@@ -51,6 +53,7 @@ pub struct Resolver {
 /// One state of the host's two files, with the answers that were got under it.
 struct System {
     stamps: [Option<Stamp>; 2],
+    checked: Mutex<Instant>,
     conf: ResolvConf,
     hosts: Hosts,
     /// By the name that was asked for.
@@ -179,9 +182,15 @@ impl Resolver {
 
     /// Follows changes to the host's files, as when a laptop joins another network.
     async fn system(&self) -> io::Result<Arc<System>> {
+        if let Some(system) =
+            self.system.lock().clone().filter(|system| system.checked.lock().elapsed() < RECHECK)
+        {
+            return Ok(system);
+        }
         let (stamps, proxied) = ([ResolvConf::PATH, Hosts::PATH].map(Stamp::of), self.proxied);
         let current = || self.system.lock().clone().filter(|system| system.stamps == stamps);
         if let Some(system) = current() {
+            *system.checked.lock() = Instant::now();
             return Ok(system);
         }
         let _reading = self.reading.lock().await;
@@ -201,7 +210,14 @@ impl System {
             (conf.timeout, conf.attempts) = (Duration::from_secs(1), 1);
         }
         let hosts = Hosts::parse(&read_if_present(Hosts::PATH)?);
-        Ok(Self { stamps, conf, hosts, lookups: Cache::new(), queries: Cache::new() })
+        Ok(Self {
+            stamps,
+            checked: Mutex::new(Instant::now()),
+            conf,
+            hosts,
+            lookups: Cache::new(),
+            queries: Cache::new(),
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Starts the jailer as root, through sudo if need be, and talks to it.
+//! Talks to the jailer, and starts it as root, through sudo if need be.
 
 use std::{
     io::{IsTerminal, Read},
@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::de::DeserializeOwned;
 
-use super::protocol::{Job, Order, RunRequest};
+use super::protocol::{Backend, Job, Order, RunRequest};
 use crate::os::{
     self, Traced,
     channel::Channel,
@@ -33,6 +33,7 @@ const SUDO: [&str; 4] = ["/usr/bin/sudo", "/bin/sudo", "/usr/local/bin/sudo", "/
 
 pub struct Jailer {
     channel: Mutex<Channel>,
+    pub backend: Backend,
 }
 
 impl Jailer {
@@ -59,7 +60,11 @@ impl Jailer {
             .stderr(Stdio::piped())
             .spawn();
         Self::meet(&listener, child.context("starting the set-up")?)
-            .map(|channel| Self { channel: Mutex::new(channel) })
+            .map(|channel| Self::over(channel, Backend::Ebpf))
+    }
+
+    pub(super) fn over(channel: Channel, backend: Backend) -> Self {
+        Self { channel: Mutex::new(channel), backend }
     }
 
     pub fn sudo() -> Result<&'static str> {
@@ -83,7 +88,7 @@ impl Jailer {
         self.channel.lock().as_fd().try_clone_to_owned()
     }
 
-    /// A TCP socket in the run's network namespace, which its cgroup has no say over.
+    /// A TCP socket in the run's network namespace, whose connections are not captured.
     pub fn socket(&self, v6: bool) -> Result<OwnedFd> {
         self.channel.lock().ask::<()>(&RunRequest::Socket { v6 }, &[])?.1.pop().context("the run has ended")
     }

@@ -6,6 +6,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::os::privilege::Account;
 
+/// How a run's traffic is captured, and so who builds it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    /// By programs on its cgroup, which root loads.
+    #[default]
+    Ebpf,
+    /// By nftables in its network namespace, which its user sets up in a user namespace.
+    Rootless,
+}
+
+impl std::fmt::Display for Backend {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// The first message to the jailer. With `trace`, it comes with the descriptor that traces are written to.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Order {
@@ -69,6 +86,12 @@ pub struct Limits {
     pub tmp: Option<u64>,
 }
 
+impl Limits {
+    pub fn need_cgroup(&self) -> bool {
+        self.memory.is_some() || self.processes.is_some() || self.cpu.is_some()
+    }
+}
+
 /// Holds the write-only grants, and is the one folder that Landlock does not let be read.
 pub const UNREADABLE: &str = "/.openshell";
 
@@ -112,9 +135,12 @@ pub enum Guard {
     Mask,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Built {
     pub init: u32,
+    /// The inode number of a run's.
+    pub mount_namespace: u64,
+    /// Empty for a rootless run with no limits.
     pub cgroup: String,
     pub cgroup_folder: PathBuf,
     /// A container's resolv.conf.

@@ -2,10 +2,12 @@
 
 pub mod cgroup;
 pub mod channel;
+pub mod datagram;
 pub mod logging;
 pub mod mounts;
 pub mod namespaces;
 pub mod netlink;
+pub mod nftables;
 pub mod paths;
 pub mod privilege;
 pub mod raw;

@@ -1,11 +1,19 @@
 //! Giving up privileges. Call these while the process has one thread.
 
-use std::{ffi::CString, io, path::PathBuf};
+use std::{
+    ffi::CString,
+    fs, io,
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use anyhow::Context;
 use nix::unistd::{self, Gid, Uid, User};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
+
+/// In a user namespace of its own, a process keeps its groups and can't set them.
+static GROUPS_ARE_FIXED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Account {
@@ -59,8 +67,28 @@ impl Account {
     }
 
     fn set_groups(&self) -> nix::Result<()> {
+        if GROUPS_ARE_FIXED.load(Relaxed) {
+            return Ok(());
+        }
         unistd::setgroups(&self.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())
     }
+}
+
+/// Enters a new user namespace, with the same uid and gid. It then has every capability, but only over the namespaces
+/// that it goes on to make and the files that are its own.
+pub fn enter_user_namespace() -> io::Result<()> {
+    let (uid, gid) = (unistd::geteuid(), unistd::getegid());
+    super::namespaces::unshare(super::namespaces::Namespaces::CLONE_NEWUSER)?;
+    GROUPS_ARE_FIXED.store(true, Relaxed);
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
+}
+
+/// Stops using a capability, which the process could still take up again.
+pub fn lower(capability: CapabilitySet) -> io::Result<()> {
+    let held = thread::capabilities(None)?;
+    Ok(thread::set_capabilities(None, CapabilitySets { effective: held.effective - capability, ..held })?)
 }
 
 pub fn stop_acting() {
@@ -69,6 +97,12 @@ pub fn stop_acting() {
 
 pub fn is_root() -> bool {
     unistd::geteuid().is_root()
+}
+
+pub fn is_in_group(name: &str) -> bool {
+    super::raw::prepare_user_lookups();
+    let own = unistd::getgroups().unwrap_or_default();
+    unistd::Group::from_name(name).ok().flatten().is_some_and(|group| own.contains(&group.gid))
 }
 
 pub fn effective_uid() -> u32 {

@@ -39,19 +39,24 @@ pub fn fork(child: impl FnOnce() -> i32) -> io::Result<i32> {
     }
 }
 
-/// Like `fork`, into new namespaces and a cgroup. Returns the child's pid and a pidfd.
+/// Like `fork`, into new namespaces, and a cgroup if there is one. Returns the child's pid and a pidfd.
 pub fn fork_into(
     namespaces: super::namespaces::Namespaces,
-    cgroup: BorrowedFd,
+    cgroup: Option<BorrowedFd>,
     child: impl FnOnce() -> i32,
 ) -> io::Result<(i32, OwnedFd)> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     let mut pidfd: i32 = -1;
     // The fields of `struct clone_args`: flags, pidfd, two thread ids, exit signal, five unused, cgroup.
-    let flags = u64::from((namespaces.bits() | libc::CLONE_PIDFD) as u32) | CLONE_INTO_CGROUP;
+    let flags =
+        u64::from((namespaces.bits() | libc::CLONE_PIDFD) as u32) | cgroup.map_or(0, |_| CLONE_INTO_CGROUP);
     let mut args = [0u64; 11];
-    (args[0], args[1], args[4], args[10]) =
-        (flags, (&raw mut pidfd) as u64, libc::SIGCHLD as u64, cgroup.as_raw_fd() as u64);
+    (args[0], args[1], args[4], args[10]) = (
+        flags,
+        (&raw mut pidfd) as u64,
+        libc::SIGCHLD as u64,
+        cgroup.map_or(0, |folder| folder.as_raw_fd() as u64),
+    );
     // SAFETY: without CLONE_VM this is a fork, made with one thread, and `args` outlives the call.
     match check(unsafe { libc::syscall(libc::SYS_clone3, args.as_ptr(), mem::size_of_val(&args)) })? {
         0 => exit_now(child()),
@@ -172,6 +177,18 @@ pub fn trim_memory() {
 pub fn watch_input(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and keeps its number, until it is dropped.
     Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
+}
+
+/// How many messages a socket has had no room for.
+pub fn dropped_input(socket: &impl AsRawFd) -> u32 {
+    let mut counters = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
+    let mut length = mem::size_of_val(&counters) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `length` bytes, and after a failure the counters are still zero.
+    unsafe {
+        let buffer = counters.as_mut_ptr().cast();
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_MEMINFO, buffer, &raw mut length);
+    }
+    counters[libc::SK_MEMINFO_DROPS as usize]
 }
 
 fn check(result: c_long) -> io::Result<c_long> {

@@ -38,6 +38,8 @@ pub const WATCHING: &[c_long] = &[
 ];
 /// For the jailer: to make a TCP socket for a published port, to kill process 1, and to remove the cgroup.
 pub const ENDING_A_RUN: &[c_long] = &[SYS_socket, SYS_pidfd_send_signal, SYS_waitid, SYS_unlinkat];
+/// For a rootless jailer: to mark the socket of a published port.
+pub const MARKING: &[c_long] = &[SYS_setsockopt];
 /// For the jailer: to find a path as the user would, and mount over it.
 #[rustfmt::skip]
 pub const MOUNTING: &[c_long] = &[

@@ -10,7 +10,6 @@ use netlink_packet_sock_diag::{
     inet::{ExtensionFlags, InetRequest, SocketId, StateFlags},
 };
 use parking_lot::Mutex;
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::netlink;
 
@@ -20,8 +19,7 @@ pub struct SocketTable(Mutex<OwnedFd>);
 impl SocketTable {
     /// The descriptor can be passed to another process, and needs no privilege.
     pub fn open() -> io::Result<OwnedFd> {
-        let protocol = Some(net::netlink::SOCK_DIAG);
-        Ok(net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol)?)
+        netlink::open(Some(rustix::net::netlink::SOCK_DIAG))
     }
 
     /// Whether the peer of the socket at `local` has been closed by every process that held it. Fails on a kernel
@@ -35,7 +33,7 @@ impl SocketTable {
     }
 
     /// Of the connected socket with these addresses. It is 0 for an orphan, which no process holds.
-    fn inode(&self, local: SocketAddr, peer: SocketAddr) -> io::Result<Option<u32>> {
+    pub fn inode(&self, local: SocketAddr, peer: SocketAddr) -> io::Result<Option<u32>> {
         let request = InetRequest {
             family: if local.is_ipv4() { AF_INET } else { AF_INET6 },
             protocol: IPPROTO_TCP,
@@ -64,6 +62,7 @@ impl SocketTable {
 
 impl From<OwnedFd> for SocketTable {
     fn from(socket: OwnedFd) -> Self {
+        netlink::discard_answers(&socket);
         Self(Mutex::new(socket))
     }
 }

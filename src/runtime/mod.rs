@@ -16,7 +16,7 @@ use crate::{
     audit::Audit,
     authorize::Approvals,
     config::{Home, Settings},
-    jailer::ebpf::Handoff,
+    jailer::handoff::Handoff,
     policy::Folder,
     policy_store::{self, PolicyStore},
     proxy::Proxy,

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -15,10 +15,10 @@ use tokio::task::JoinSet;
 use super::serve::ServedRun;
 use crate::{
     audit::{Audit, Event, Notice, Part},
-    capture::{EbpfCapture, Identifier},
+    capture::{Capture, EbpfCapture, Identifier, RootlessCapture},
     config::{Home, Settings},
     dns::NameTable,
-    jailer::ebpf::Handoff,
+    jailer::handoff::{Controls, Handoff},
     os::{self, Traced, socket_table::SocketTable, text::counted},
     policy::{Policy, PolicySet},
     proxy::Proxy,
@@ -103,15 +103,22 @@ impl Runs {
         how: &str,
     ) -> Result<()> {
         let started = event(&info, Notice::Start, how);
-        let Handoff { maps, identify, listeners, socket_table } = handoff;
-        let identifier = Identifier::new(&info.cgroup, info.init, identify.into());
+        let Handoff { controls, listeners, socket_table } = handoff;
+        let socket_table = socket_table.map(|socket| Arc::new(SocketTable::from(socket)));
+        let (capture, jailer): (Arc<dyn Capture>, _) = match controls {
+            Controls::Ebpf { maps, identify } => (Arc::new(EbpfCapture::open(maps)?), Some(identify.into())),
+            Controls::Rootless { rules, drops } => {
+                let sockets = socket_table.clone().context("the hand-off has no sock_diag socket")?;
+                (Arc::new(RootlessCapture::new(rules, drops, sockets, info.members(), info.init)), None)
+            }
+        };
+        let identifier = Identifier::new(info.members(), info.init, jailer);
         let names = NameTable::open(self.stand_ins, Some(self.home.run_file(&info.id, "names")));
-        let workload = Workload::new(info, &self.resources, identifier, names, socket_table.map(Into::into));
+        let workload = Workload::new(info, &self.resources, identifier, names, socket_table);
         // Connections may be waiting already, from before this gateway started.
         workload.policy.send_replace(policy.clone());
         let sockets = listeners.into_iter().map(|[tcp, udp]| (tcp.into(), udp.into())).collect();
-        let (run, tasks) =
-            ServedRun::captured(&self.proxy, workload, Arc::new(EbpfCapture::open(maps)?), sockets)?;
+        let (run, tasks) = ServedRun::captured(&self.proxy, workload, capture, sockets)?;
         run.set_policy(policy)?;
         self.insert(run, tasks);
         self.resources.audit.notice(started);
@@ -166,7 +173,7 @@ impl Runs {
         let (id, sandbox) = (PROXY.into(), policy.name.clone());
         let info =
             RunInfo { id, kind: RunKind::Proxy, sandbox, started: Timestamp::now(), ..RunInfo::default() };
-        let sockets = SocketTable::open().traced("opening sock_diag").map(Into::into);
+        let sockets = SocketTable::open().traced("opening sock_diag").map(|socket| Arc::new(socket.into()));
         let workload = Workload::new(
             info,
             &self.resources,

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     Exit, Publish,
+    backend::Candidate,
     command::Command,
     environment::{self, Variables},
     run_socket::RunSocket,
@@ -22,9 +23,8 @@ use crate::{
     api::control::Registration,
     config::Home,
     jailer::{
-        Jailer,
-        ebpf::Handoff,
-        protocol::{Built, Job},
+        handoff::Handoff,
+        protocol::{Backend, Built, Job},
     },
     os::{Traced, channel::Channel, privilege::Account, text::printable},
     policy::{Folder, Loaded, Policy},
@@ -50,15 +50,10 @@ pub struct Finished {
     pub summary: Summary,
 }
 
-/// `jailer` is called once the policy has been found fit, so that nobody types a password in vain.
-pub fn run(
-    home: &Home,
-    source: &Folder,
-    options: Options,
-    jailer: impl FnOnce() -> Result<Jailer>,
-) -> Result<Finished> {
+/// `backend` is settled once the policy has been found fit, so that nobody types a password in vain.
+pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -> Result<Finished> {
     let loaded = source.load();
-    let policy = enforceable(&loaded, options.sandbox.as_deref())?;
+    let policy = valid_policy(&loaded, options.sandbox.as_deref())?;
 
     let context = HostContext::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
     let mut view = View::new(policy, &context, &options.binds)?;
@@ -77,10 +72,11 @@ pub fn run(
     view.notes.iter().for_each(|note| eprintln!("openshell: {}", printable(note)));
     let listeners = options.publish.iter().map(Publish::bind).collect::<Result<Vec<_>>>()?;
 
-    let jailer = Arc::new(jailer()?);
+    let jailer = Arc::new(backend.settle(&policy.limits)?);
+    check_programs_are_visible(policy, jailer.backend)?;
     let (built, mut descriptors) =
         jailer.order::<Built>(Job::Run(plan.into())).context("the sandbox can't be set up")?;
-    let handoff = Handoff::from_descriptors(descriptors.split_off(1))?;
+    let handoff = Handoff::from_descriptors(jailer.backend, descriptors.split_off(1))?;
     let inbox = Channel::from(descriptors.remove(0));
 
     let name =
@@ -94,6 +90,8 @@ pub fn run(
         command: name,
         audit: options.audit,
         started: jiff::Timestamp::now(),
+        capture: jailer.backend,
+        mount_namespace: built.mount_namespace,
         cgroup: built.cgroup,
         cgroup_folder: built.cgroup_folder,
         init: built.init,
@@ -168,11 +166,15 @@ fn announce_long_wait() -> std::sync::mpsc::Sender<()> {
     waiting
 }
 
-/// The sandbox's policy, if it can be enforced here.
-pub fn enforceable<'l>(loaded: &'l Loaded, sandbox: Option<&str>) -> Result<&'l Arc<Policy>> {
-    let policy = loaded.valid().context("the policy has errors, so nothing was started")?.get(sandbox)?;
-    let blind =
-        "rules with `process` can't be enforced inside a PID namespace, where the kernel's pids mean nothing";
-    ensure!(!policy.network.names_programs || crate::capture::Identifier::sees_real_pids(), blind);
-    Ok(policy)
+pub fn valid_policy<'l>(loaded: &'l Loaded, sandbox: Option<&str>) -> Result<&'l Arc<Policy>> {
+    Ok(loaded.valid().context("the policy has errors, so nothing was started")?.get(sandbox)?)
+}
+
+pub fn check_programs_are_visible(policy: &Policy, backend: Backend) -> Result<()> {
+    let are_visible = backend == Backend::Rootless || crate::capture::Identifier::sees_real_pids();
+    ensure!(
+        are_visible || !policy.network.names_programs,
+        "with eBPF, rules with `process` can't be enforced inside a PID namespace, where the kernel's pids mean nothing"
+    );
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The user's side of a run: it plans the file tree, has the jailer build it, registers the run with the gateway,
 //! and keeps the terminal. Start at `launch`.
 
+pub mod backend;
 mod command;
 mod environment;
 mod launch;
@@ -12,7 +13,7 @@ mod terminal;
 pub mod view;
 
 pub use command::Exit;
-pub use launch::{Finished, Options, enforceable, run};
+pub use launch::{Finished, Options, check_programs_are_visible, run, valid_policy};
 pub use publish::Publish;
 pub use run_socket::{Choice, exec, publish};
 pub use temporary_home::TemporaryHome;

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::net::Name;
+use crate::{capture::Members, jailer::protocol::Backend, net::Name};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RunInfo {
@@ -16,6 +16,11 @@ pub struct RunInfo {
     pub command: String,
     pub audit: bool,
     pub started: Timestamp,
+    #[serde(default)]
+    pub capture: Backend,
+    /// The inode number.
+    #[serde(default)]
+    pub mount_namespace: u64,
     /// As `/proc/PID/cgroup` names it.
     pub cgroup: String,
     /// Where that is mounted.
@@ -24,6 +29,25 @@ pub struct RunInfo {
     pub init: u32,
     /// The search domains of its resolv.conf.
     pub search: Vec<Name>,
+}
+
+impl RunInfo {
+    pub fn members(&self) -> Members {
+        match self.capture {
+            Backend::Ebpf => {
+                Members::Cgroup { name: self.cgroup.clone(), folder: self.cgroup_folder.clone() }
+            }
+            Backend::Rootless => Members::MountNamespace(self.mount_namespace),
+        }
+    }
+
+    /// Whether all of its processes have gone.
+    pub fn has_ended(&self) -> bool {
+        match self.capture {
+            Backend::Ebpf => !self.cgroup_folder.exists(),
+            Backend::Rootless => !PathBuf::from(format!("/proc/{}", self.init)).exists(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

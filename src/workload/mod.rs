@@ -56,7 +56,7 @@ pub struct Workload {
     pub memory: Arc<Budget>,
     slots: Arc<Slots>,
     /// Of the clients' network namespace. A run that an older version started has none.
-    client_sockets: Option<SocketTable>,
+    client_sockets: Option<Arc<SocketTable>>,
     connections: Mutex<HashMap<usize, Weak<Connection>>>,
 }
 
@@ -67,7 +67,7 @@ impl Workload {
         resources: &Resources,
         identifier: Identifier,
         names: NameTable,
-        client_sockets: Option<SocketTable>,
+        client_sockets: Option<Arc<SocketTable>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             info,

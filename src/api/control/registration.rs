@@ -8,13 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
 use crate::{
     api::control::{Client, Request, Shutdown},
     config::Home,
-    jailer::ebpf::Handoff,
+    jailer::handoff::Handoff,
     workload::{RunInfo, Summary},
 };
 
@@ -52,7 +52,10 @@ impl Registration {
             finished: Mutex::new(false),
             interrupted: AtomicBool::new(false),
         });
-        let mut client = Some(registration.register(Client::ensure(home, arguments)?, Some(fingerprint))?);
+        let register = || registration.register(Client::ensure(home, arguments)?, Some(fingerprint));
+        let mut client = Some(
+            register().or_else(|error| if stop_other_version(home)? { register() } else { Err(error) })?,
+        );
         let kept = registration.clone();
         std::thread::Builder::new().spawn(move || {
             while let Some(gateway) = client {
@@ -109,4 +112,21 @@ impl Registration {
             pause = (pause * 2).min(Duration::from_millis(if may_start { 2000 } else { 200 }));
         }
     }
+}
+
+/// A gateway from before an upgrade may not understand this run or its policy. Returns whether one was stopped.
+fn stop_other_version(home: &Home) -> Result<bool> {
+    #[derive(serde::Deserialize)]
+    struct Version {
+        version: String,
+    }
+    let Some(gateway) = Client::find(home)? else { return Ok(false) };
+    let Version { version } = gateway.ask(&Request::Status)?;
+    if version == env!("CARGO_PKG_VERSION") {
+        return Ok(false);
+    }
+    Client::connect(home)?.stop(false).with_context(|| {
+        format!("the gateway is of version {version}, and has to be replaced; end its runs, or use `openshell stop --force`")
+    })?;
+    Ok(true)
 }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::{Request, Shutdown};
 use crate::{
     api::Status,
-    jailer::ebpf::Handoff,
+    jailer::handoff::Handoff,
     os::{Traced, channel::Channel, paths::Stamp, text::counted},
     runtime::Runtime,
 };
@@ -117,7 +117,7 @@ impl Server {
         match request {
             Request::Register { info, fingerprint } => {
                 let (id, mut registered) = (info.id.clone(), self.registered.lock());
-                let result = Handoff::from_descriptors(descriptors)
+                let result = Handoff::from_descriptors(info.capture, descriptors)
                     .and_then(|handoff| runtime.register(info, fingerprint, handoff));
                 channel.answer(result.map(|()| drop(registered.insert(id, channel.clone()))), &[])
             }

@@ -41,18 +41,29 @@ struct Setting {
     legacy: Vec<(&'static str, String)>,
 }
 
-impl Cgroup {
-    pub fn create(caller: i32, id: &str, limits: &Limits) -> Result<Self> {
-        let name = format!("{PREFIX}{id}");
-        let (mut made, mut legacy, mut unified) = (Vec::new(), Vec::new(), Vec::new());
+/// The cgroups that a run's own are made in, each with the limits that it takes.
+struct Parents {
+    unified: (CgroupPath, Vec<Setting>),
+    legacy: Vec<(CgroupPath, Setting)>,
+}
+
+/// Whether this process may make cgroups with these limits.
+pub fn may_enforce(limits: &Limits) -> bool {
+    let is_writable =
+        |place: &CgroupPath| rustix::fs::access(&place.folder, rustix::fs::Access::WRITE_OK).is_ok();
+    Parents::find(std::process::id() as i32, limits).is_ok_and(|parents| {
+        is_writable(&parents.unified.0) && parents.legacy.iter().all(|(parent, _)| is_writable(parent))
+    })
+}
+
+impl Parents {
+    fn find(caller: i32, limits: &Limits) -> Result<Self> {
+        let (mut legacy, mut unified) = (Vec::new(), Vec::new());
         for setting in settings(limits) {
-            let Ok(parent) = CgroupPath::of(caller, Some(setting.controller)) else {
-                unified.push(setting);
-                continue;
-            };
-            made.push(Made::create(&parent.folder, &name)?);
-            legacy.push(parent.child(&name));
-            write(&parent.child(&name), &setting.legacy)?;
+            match CgroupPath::of(caller, Some(setting.controller)) {
+                Ok(parent) => legacy.push((parent, setting)),
+                Err(_) => unified.push(setting),
+            }
         }
         // A cgroup that holds processes can't hand controllers down, so limits need one further up.
         let offers = |place: &CgroupPath| {
@@ -65,6 +76,20 @@ impl Cgroup {
             .with_context(|| {
                 format!("`limits` can't be enforced: no cgroup above this one offers {}", names())
             })?;
+        Ok(Self { unified: (parent, unified), legacy })
+    }
+}
+
+impl Cgroup {
+    pub fn create(caller: i32, id: &str, limits: &Limits) -> Result<Self> {
+        let name = format!("{PREFIX}{id}");
+        let (mut made, mut legacy) = (Vec::new(), Vec::new());
+        let Parents { unified: (parent, unified), legacy: legacy_parents } = Parents::find(caller, limits)?;
+        for (parent, setting) in legacy_parents {
+            made.push(Made::create(&parent.folder, &name)?);
+            legacy.push(parent.child(&name));
+            write(&parent.child(&name), &setting.legacy)?;
+        }
         made.push(Made::create(&parent.folder, &name)?);
         let place = parent.child(&name);
         unified.iter().try_for_each(|setting| write(&place, &setting.unified))?;

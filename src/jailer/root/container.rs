@@ -62,9 +62,10 @@ pub(super) fn supervise(channel: &Channel, caller: &Caller, attachment: &Attachm
     })?;
     namespaces::join(host_network, Namespaces::CLONE_NEWNET)?;
 
-    confine::to(Duty::Container)?;
+    confine::to(&[Duty::Identify])?;
     let built = Built {
         init: 0,
+        mount_namespace: 0,
         cgroup: name,
         cgroup_folder: place.folder.clone(),
         resolver: resolver.unwrap_or_default(),

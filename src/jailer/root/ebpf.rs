@@ -14,11 +14,14 @@ use aya::{
 use rustix::{
     io::Errno,
     mount::{MountFlags, mount},
-    net::{self, AddressFamily, SocketFlags, SocketType, sockopt},
 };
 
+use super::listeners;
 use crate::{
-    jailer::ebpf::{Handoff, abi, from_abi, to_abi},
+    jailer::{
+        ebpf::{abi, from_abi, to_abi},
+        handoff::{Controls, Handoff},
+    },
     os::{Traced, raw, socket_table::SocketTable},
 };
 
@@ -42,8 +45,6 @@ const PROGRAMS: [(&str, u32); 11] = [
 const BPF_PROG_DETACH: u32 = 9;
 const BPF_PROG_ATTACH: u32 = 8;
 const BPF_F_ALLOW_MULTI: u32 = 2;
-/// Less than `ORIGINS` holds.
-const BACKLOG: i32 = 4096;
 
 /// What the programs are attached to.
 pub enum Subject<'a> {
@@ -72,8 +73,7 @@ pub fn install(
     identify: OwnedFd,
     sort: impl FnOnce(&mut dyn FnMut(&OwnedFd) -> Result<()>) -> Result<()>,
 ) -> Result<Handoff> {
-    let (settings, container, listeners) =
-        (subject.settings()?, !matches!(subject, Subject::Run), listeners()?);
+    let (settings, container, listeners) = (subject.settings()?, !matches!(subject, Subject::Run), listen()?);
     let mut loader = EbpfLoader::new();
     if !container {
         loader.map_max_entries("PEERS", 1);
@@ -118,8 +118,10 @@ pub fn install(
         _ => bail!("the eBPF object has no map {name}"),
     };
     Ok(Handoff {
-        maps: [map("ORIGINS")?, map("HOST_PORTS")?, map("DROPS")?, map("LOST")?],
-        identify,
+        controls: Controls::Ebpf {
+            maps: [map("ORIGINS")?, map("HOST_PORTS")?, map("DROPS")?, map("LOST")?],
+            identify,
+        },
         listeners,
         socket_table: SocketTable::open().traced("opening sock_diag"),
     })
@@ -199,32 +201,21 @@ fn load(ebpf: &mut Ebpf, name: &str) -> Result<i32> {
     Ok(program.fd()?.as_fd().as_raw_fd())
 }
 
-fn listeners() -> Result<Vec<[OwnedFd; 2]>> {
-    let mut listeners = Vec::new();
+fn listen() -> Result<Vec<[OwnedFd; 2]>> {
+    let mut pairs = Vec::new();
     for address in [abi::LISTENER_V4, abi::LISTENER_V6].map(from_abi) {
-        match listen(SocketAddr::new(address, abi::LISTENER_PORT)) {
+        let place = SocketAddr::new(address, abi::LISTENER_PORT);
+        let pair =
+            listeners::tcp(place, |_| Ok(())).and_then(|tcp| Ok([tcp, listeners::udp(place, |_| Ok(()))?]));
+        match pair.as_ref().err().and_then(Errno::from_io_error) {
             // Where IPv6 is switched off, the programs' redirection fails, as the connection itself would.
-            Err(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL) if address.is_ipv6() => {}
-            Err(Errno::ADDRINUSE) => bail!(
+            Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL) if address.is_ipv6() => {}
+            Some(Errno::ADDRINUSE) => bail!(
                 "port {} inside is taken, which most likely means that it is attached already",
                 abi::LISTENER_PORT
             ),
-            pair => listeners.push(pair.with_context(|| format!("listening on {address} inside"))?),
+            _ => pairs.push(pair.with_context(|| format!("listening on {address} inside"))?),
         }
     }
-    Ok(listeners)
-}
-
-fn listen(address: SocketAddr) -> rustix::io::Result<[OwnedFd; 2]> {
-    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let open = |kind| net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
-    let (tcp, udp) = (open(SocketType::STREAM)?, open(SocketType::DGRAM)?);
-    // Accepted sockets inherit these, which saves two calls on each connection.
-    sockopt::set_tcp_nodelay(&tcp, true)?;
-    sockopt::set_tcp_congestion(&tcp, "reno")?;
-    sockopt::set_socket_reuseaddr(&tcp, true)?;
-    net::bind(&tcp, &address)?;
-    net::listen(&tcp, BACKLOG)?;
-    net::bind(&udp, &address)?;
-    Ok([tcp, udp])
+    Ok(pairs)
 }

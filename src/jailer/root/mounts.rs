@@ -71,8 +71,12 @@ pub fn build(plan: &Plan, caller: &Account) -> Result<()> {
     Ok(())
 }
 
-/// A copy of the mounts at a bind's source, taken while the host's files are still in view.
+/// A mount that has to be made while the host's files are still in view: a copy of those at a bind's source, or a new
+/// /proc, which a user namespace may have only while it can see a whole one.
 fn source(step: &Step, plan: &Plan) -> Result<Option<OwnedFd>> {
+    if step.action == Entry::Proc {
+        return file_system("proc", &[], NONE).map(Some);
+    }
     let Entry::Bind { source, writable, devices } = &step.action else { return Ok(None) };
     let tree = open_exact(source)
         .and_then(|found| clone_tree(&found))
@@ -86,7 +90,7 @@ fn source(step: &Step, plan: &Plan) -> Result<Option<OwnedFd>> {
 fn apply(step: &Step, index: usize, source: Option<OwnedFd>, plan: &Plan) -> Result<Option<OwnedFd>> {
     let path = &step.path;
     let mount = match &step.action {
-        Entry::Bind { .. } => source.context("its source was not opened")?,
+        Entry::Bind { .. } | Entry::Proc => source.context("its source was not opened")?,
         Entry::Guard { kind, held } => return guards::place_initial(path, *kind, *held, &plan.account),
         Entry::Link(target) => return link(path, target).map(|()| None),
         Entry::Text(text) => {
@@ -112,7 +116,6 @@ fn apply(step: &Step, index: usize, source: Option<OwnedFd>, plan: &Plan) -> Res
         Entry::Terminals => {
             file_system("devpts", &[("ptmxmode", "666"), ("mode", "620"), ("max", "256")], NONE)?
         }
-        Entry::Proc => file_system("proc", &[], NONE)?,
     };
     let point = if is_folder(&mount)? {
         make_folder(path).or_else(|_| {

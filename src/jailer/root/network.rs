@@ -16,8 +16,9 @@ use netlink_packet_route::{
     address::{AddressAttribute, AddressHeaderFlags, AddressMessage},
     link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
     route::{RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType},
+    rule::{RuleAction, RuleMessage},
 };
-use rustix::{io::Errno, net};
+use rustix::io::Errno;
 
 use crate::os::{Traced, netlink};
 
@@ -28,16 +29,19 @@ const LOOPBACK: u32 = 1;
 /// Above any of the tunnel devices that a new namespace may be born with.
 const ETH0: u32 = 64;
 const PEER: u32 = 65;
+const CAPTURE_TABLE: u8 = 100;
 /// The most that TCP hands loopback at once. Four times the usual makes uploads a fifth cheaper.
 const SEGMENT: u32 = 256 << 10;
 
 /// Configures the current namespace, and returns its addresses.
 pub fn configure() -> Result<Vec<IpAddr>> {
     // These belong to the new namespace. Servers may use any port, and `ping` gets as far as the filter.
-    for (name, value) in [("ip_unprivileged_port_start", "0"), ("ping_group_range", "0 2147483647")] {
-        fs::write(format!("/proc/sys/net/ipv4/{name}"), value).traced(name);
-    }
-    let socket = net::socket(net::AddressFamily::NETLINK, net::SocketType::RAW, None)?;
+    let set = |name, value: &str| fs::write(format!("/proc/sys/net/ipv4/{name}"), value).traced(name);
+    set("ip_unprivileged_port_start", "0");
+    // In a user namespace, only the one group that is mapped can be named.
+    let group = rustix::process::getegid().as_raw();
+    set("ping_group_range", "0 2147483647").or_else(|| set("ping_group_range", &format!("{group} {group}")));
+    let socket = netlink::open(None)?;
     // Linux before 6.3 skips the second, which it does not know.
     let segments = vec![LinkAttribute::GsoMaxSize(SEGMENT), LinkAttribute::GsoIpv4MaxSize(SEGMENT)];
     request(&socket, RouteNetlinkMessage::SetLink(link(LOOPBACK, LinkFlags::Up, segments)))
@@ -54,6 +58,24 @@ pub fn configure() -> Result<Vec<IpAddr>> {
         }
     }
     Ok(own)
+}
+
+/// Has every packet delivered inside the namespace, whatever its destination. This takes a table of its own, so that
+/// programs still see an ordinary default route, and can't bind to an address that is not theirs.
+pub fn route_all_to_loopback(own: &[IpAddr]) -> io::Result<()> {
+    let socket = netlink::open(None)?;
+    for address in own {
+        let mut route = default_route(*address, LOOPBACK);
+        (route.header.table, route.header.kind, route.header.scope) =
+            (CAPTURE_TABLE, RouteType::Local, RouteScope::Host);
+        route.attributes.push(RouteAttribute::PrefSource((*address).into()));
+        request(&socket, RouteNetlinkMessage::NewRoute(route))?;
+        let mut rule = RuleMessage::default();
+        (rule.header.family, rule.header.table, rule.header.action) =
+            (family(*address), CAPTURE_TABLE, RuleAction::ToTable);
+        request(&socket, RouteNetlinkMessage::NewRule(rule))?;
+    }
+    Ok(())
 }
 
 fn add_veth_pair(socket: &OwnedFd) -> io::Result<()> {
@@ -74,25 +96,32 @@ fn add_veth_pair(socket: &OwnedFd) -> io::Result<()> {
 }
 
 fn add_address_and_route(socket: &OwnedFd, address: IpAddr) -> io::Result<()> {
-    let (family, bits) =
-        if address.is_ipv4() { (AddressFamily::Inet, 32) } else { (AddressFamily::Inet6, 128) };
     let mut message = AddressMessage::default();
-    (message.header.family, message.header.prefix_len) = (family, bits);
+    (message.header.family, message.header.prefix_len) =
+        (family(address), if address.is_ipv4() { 32 } else { 128 });
     (message.header.flags, message.header.index) = (AddressHeaderFlags::Nodad, ETH0);
     message.attributes = vec![AddressAttribute::Local(address), AddressAttribute::Address(address)];
     request(socket, RouteNetlinkMessage::NewAddress(message))?;
+    request(socket, RouteNetlinkMessage::NewRoute(default_route(address, ETH0)))
+}
 
+/// For the family of `address`.
+fn default_route(address: IpAddr, interface: u32) -> RouteMessage {
     let mut route = RouteMessage::default();
     route.header = RouteHeader {
-        address_family: family,
+        address_family: family(address),
         table: RouteHeader::RT_TABLE_MAIN,
         protocol: RouteProtocol::Boot,
         scope: RouteScope::Link,
         kind: RouteType::Unicast,
         ..RouteHeader::default()
     };
-    route.attributes = vec![RouteAttribute::Oif(ETH0)];
-    request(socket, RouteNetlinkMessage::NewRoute(route))
+    route.attributes = vec![RouteAttribute::Oif(interface)];
+    route
+}
+
+fn family(address: IpAddr) -> AddressFamily {
+    if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
 }
 
 fn link(index: u32, flags: LinkFlags, attributes: Vec<LinkAttribute>) -> LinkMessage {

@@ -4,7 +4,10 @@ use std::{
     io,
     net::{SocketAddr, TcpListener, TcpStream},
     os::fd::OwnedFd,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -17,6 +20,7 @@ use crate::{
     audit::Part,
     authorize::record::{self, Subject},
     capture::{Capture, Origin, Process, ProcessId},
+    jailer::ruleset::DNS_PORT,
     net::Protocol,
     os::{self, Traced},
     policy::{Builtin, Reason},
@@ -24,35 +28,40 @@ use crate::{
     workload::{Connection, Workload},
 };
 
-const DNS_PORT: u16 = 53;
-
 pub struct Listener {
     /// Not tokio's own, which would tie each connection to the thread that accepts it.
     socket: AsyncFd<OwnedFd>,
     proxy: Arc<Proxy>,
     workload: Arc<Workload>,
+    /// A connection has been accepted, and is not yet on the run's list.
+    is_identifying: AtomicBool,
 }
 
 impl Listener {
     pub fn new(listener: TcpListener, proxy: &Arc<Proxy>, workload: &Arc<Workload>) -> io::Result<Arc<Self>> {
         let socket = os::raw::watch_input(listener.into())?;
-        Ok(Arc::new(Self { socket, proxy: proxy.clone(), workload: workload.clone() }))
+        Ok(Arc::new(Self {
+            socket,
+            proxy: proxy.clone(),
+            workload: workload.clone(),
+            is_identifying: false.into(),
+        }))
     }
 
-    /// Whether a connection waits to be accepted.
+    /// Whether a connection waits to be served.
     pub fn has_pending(&self) -> bool {
-        os::is_readable(&self.socket)
+        self.is_identifying.load(Relaxed) || os::is_readable(&self.socket)
     }
 
     pub async fn serve_captured(self: Arc<Self>, capture: Arc<dyn Capture>, dns: Arc<DnsServer>) {
         loop {
             let (stream, peer) = self.accept().await;
             busy_poll::note_event();
-            let origin = capture.origin(peer, Protocol::Tcp);
+            let origin = capture.origin(&stream, peer);
             // A source port can be reused only once its socket has been reset. So if this one is still connected
             // after the lookup, the origin is its own and not that of a later connection.
             let was_reset = stream.peer_addr().is_err();
-            let Some(Origin { destination, program, .. }) = origin else {
+            let Some(Origin { destination, sender, .. }) = origin else {
                 reset_on_close(&stream);
                 drops::report_lost(
                     &self.workload,
@@ -61,6 +70,9 @@ impl Listener {
                 );
                 continue;
             };
+            self.is_identifying.store(true, Relaxed);
+            let program = sender.identify(&capture).await;
+            self.is_identifying.store(false, Relaxed);
             let Some(connection) = self.open(&stream, program, destination) else {
                 continue;
             };

@@ -1,6 +1,6 @@
 //! Logs the packets that the kernel dropped, and counts those that it had no room to tell of.
 
-use std::{io, sync::Arc};
+use std::{collections::HashMap, io, sync::Arc};
 
 use crate::{
     audit::Part,
@@ -44,14 +44,16 @@ impl DropReporter {
     /// It may block, to read /proc. True if there may be more.
     fn report_batch(&self) -> bool {
         let (workload, _reporting) = (&self.workload, self.reporting.lock());
-        let mut reported = 0;
+        // Without eBPF, finding a sender takes a search, and a flood has few senders.
+        let (mut reported, mut senders) = (0, HashMap::new());
         for origin in std::iter::from_fn(|| self.capture.next_drop()).take(BATCH) {
             let host = workload.names.lock().host_at(origin.destination.ip());
             record::connection_follows_lookup(workload, &host);
             let subject = Subject::new(Ok(&host), origin.destination.port(), origin.protocol);
+            let sender = senders.entry(origin.sender).or_insert_with(|| self.capture.identify(origin.sender));
             record::deny(
                 workload,
-                &workload.identifier.label(origin.program),
+                &workload.identifier.label(*sender),
                 subject,
                 Reason::Builtin(Builtin::NOT_TCP),
             );

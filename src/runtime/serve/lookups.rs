@@ -3,7 +3,13 @@
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use tokio::{io::AsyncReadExt, net::UdpSocket, sync::Notify, task::JoinSet, time::timeout};
+use tokio::{
+    io::{AsyncReadExt, Interest},
+    net::UdpSocket,
+    sync::Notify,
+    task::JoinSet,
+    time::timeout,
+};
 
 use crate::{
     authorize::{
@@ -13,7 +19,7 @@ use crate::{
     capture::{Capture, Process},
     dns::{Refused, Responder},
     net::Protocol,
-    os::Traced,
+    os::{Traced, datagram},
     policy::Decision,
     proxy::{Socket, busy_poll},
     workload::{Connection, DueLookups, FOLLOW_WINDOW, Workload},
@@ -46,12 +52,19 @@ impl DnsServer {
         // They end with this task, so that no late answer is noted for a run that has gone.
         let mut waiting = JoinSet::new();
         let mut buffer = vec![0; MAX_QUERY];
-        while let Some((length, peer)) = socket.recv_from(&mut buffer).await.traced("receiving a DNS query") {
+        while let Some((length, ends)) = socket
+            .async_io(Interest::READABLE, || datagram::receive(&*socket, &mut buffer))
+            .await
+            .traced("receiving a DNS query")
+        {
             busy_poll::note_event();
             let (server, socket, query) = (self.clone(), socket.clone(), buffer[..length].to_vec());
             let mut reply = Box::pin(async move {
-                if let Some(reply) = server.answer(&query, true, || server.asker(peer)).await {
-                    socket.send_to(&reply, peer).await.traced("sending a DNS response");
+                if let Some(reply) = server.answer(&query, true, || server.asker(ends.peer)).await {
+                    socket
+                        .async_io(Interest::WRITABLE, || datagram::reply(&*socket, &reply, ends))
+                        .await
+                        .traced("sending a DNS response");
                 }
             });
             // Most answers need no wait, and so no task.
@@ -114,10 +127,7 @@ impl DnsServer {
     }
 
     async fn asker(&self, peer: SocketAddr) -> Arc<Process> {
-        match self.capture.origin(peer, Protocol::Udp) {
-            Some(origin) => self.workload.label(origin.program).await,
-            None => Arc::default(),
-        }
+        self.workload.label(self.capture.query_sender(peer).identify(&self.capture).await).await
     }
 
     fn note_refused(&self, refused: Refused, process: Arc<Process>) {

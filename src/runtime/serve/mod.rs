@@ -95,10 +95,9 @@ impl ServedRun {
     }
 
     /// Blocks until what the run's programs wrote before they exited has been authorized and delivered, as the
-    /// kernel would deliver it outside. Does nothing while the run's cgroup exists.
+    /// kernel would deliver it outside. Does nothing while the run has processes.
     pub fn drain(&self) {
-        let Some(captured) = self.captured.as_ref().filter(|_| !self.workload.info.cgroup_folder.exists())
-        else {
+        let Some(captured) = self.captured.as_ref().filter(|_| self.workload.info.has_ended()) else {
             return;
         };
         let (workload, listeners, (done, wait)) =

@@ -136,6 +136,29 @@ pub fn add_generated_files(tree: &mut MountTree, rules: &HostRules, policy: &Pol
     }
 }
 
+/// ssh refuses an included file that is neither root's nor the user's, and in a user namespace root's files look like
+/// nobody's. So those that the run can read are replaced by copies.
+pub fn copy_ssh_settings(tree: &mut MountTree) {
+    let is_readable = |tree: &MountTree, path: &Path| {
+        tree.backing(path).is_some_and(|host| host == path)
+            && tree.nearest(path).is_some_and(|(_, node)| node.access == Access::Read)
+    };
+    if !is_readable(tree, "/etc/ssh/ssh_config".as_ref()) {
+        return;
+    }
+    for included in existing(&["/etc/crypto-policies/back-ends/openssh.config"])
+        .into_iter()
+        .chain(entries("/etc/ssh/ssh_config.d".as_ref()))
+    {
+        let path = RealPath::follow(&included).end;
+        if is_readable(tree, &path)
+            && let Ok(text) = fs::read_to_string(&path)
+        {
+            tree.add(path, Entry::Text(text), Access::Read, "a copy of the host's");
+        }
+    }
+}
+
 /// A private home, unless the host's own is granted. Returns where it is kept on the host, if it is.
 pub fn add_home(
     tree: &mut MountTree,

@@ -76,6 +76,7 @@ impl View {
         tree.add_links(&[&rules.links[..], &system_links, &home.links].concat());
         grants::add_denials(&mut tree, &rules)?;
         grants::check_write_only(&tree)?;
+        baseline::copy_ssh_settings(&mut tree);
         protect::add_guards(&mut tree, &rules, context);
 
         let start = tree.find_folder(&context.folder).unwrap_or_else(|| {

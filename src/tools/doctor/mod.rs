@@ -1,5 +1,7 @@
 //! Checks all that a run depends on, and then tries one.
 
+mod machine;
+
 use std::{
     io::{Read, Write},
     net::{Ipv4Addr, TcpListener, TcpStream},
@@ -8,18 +10,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
 use serde::Serialize;
 
 use super::cleanup;
 use crate::{
     api::Status,
     api::control::{Client, Request},
-    capture::Identifier,
     config::{Home, Settings},
     credentials::Registry,
-    jailer::Jailer,
-    os::{cgroup::CgroupPath, privilege::is_root, text::counted},
+    jailer::protocol::Backend,
+    os::text::counted,
     policy::Folder,
     sandbox::TemporaryHome,
 };
@@ -29,7 +29,7 @@ pub struct Check {
     pub name: &'static str,
     pub status: Grade,
     pub detail: String,
-    pub fix: Option<&'static str>,
+    pub fix: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -42,18 +42,12 @@ pub enum Grade {
 }
 
 pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
-    let check = |name, bad, fix, result: Result<String>| match result {
-        Ok(detail) => Check { name, status: Grade::Ok, detail, fix: None },
-        Err(error) => Check { name, status: bad, detail: format!("{error:#}"), fix: Some(fix) },
-    };
     let asked =
         Client::find(home).and_then(|client| client.map(|client| client.ask(&Request::Status)).transpose());
     let (status, unanswered): (Option<Status>, _) = match asked {
         Ok(status) => (status, None),
         Err(error) => (None, Some(error)),
     };
-    let cgroups = CgroupPath::of(std::process::id() as i32, None)
-        .map(|place| format!("version 2, at {}", place.folder.display()));
     let policy = folder.and_then(|folder| match folder.load().problems.first_error() {
         Some(problem) => bail!(problem.summary()),
         None => Ok("valid".into()),
@@ -62,17 +56,10 @@ pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
         0 => Ok("none".into()),
         count => Err(anyhow::anyhow!("{} can be removed", counted(count, "item"))),
     };
-    let pids = Identifier::sees_real_pids()
-        .then(|| "can be identified".into())
-        .context("this is a PID namespace, so programs are unknown and `process` rules refused");
+    let setting = Settings::load(home).unwrap_or_default().capture;
     use Grade::{Failed, Warning};
-    vec![
-        check("kernel", Failed, "use Linux 6.1 or later", kernel()),
-        check("cgroups", Failed, "mount cgroup2, or boot with systemd.unified_cgroup_hierarchy=1", cgroups),
-        check("ebpf", Failed, "use a kernel built with CONFIG_BPF_SYSCALL and CONFIG_CGROUP_BPF", ebpf()),
-        check("landlock", Failed, "add landlock to the kernel's lsm= boot option", landlock()),
-        check("sudo", Failed, "get sudo rights, or have root start runs with `--user NAME`", sudo()),
-        check("programs", Warning, "run OpenShell on the host, and attach containers from there", pids),
+    let mut checks = machine::examine(setting);
+    checks.extend([
         check("policy", Failed, "`openshell policy validate` shows each problem and its fix", policy),
         check("settings", Failed, "correct config.yaml", Settings::load(home).map(|_| "valid".into())),
         check(
@@ -99,56 +86,17 @@ pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
             "self-test",
             Failed,
             "mend what failed above; if nothing did, the message names the cause",
-            self_test(home),
+            self_test(home, setting),
         ),
-    ]
+    ]);
+    checks
 }
 
-fn kernel() -> Result<String> {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let version: Vec<u32> =
-        release.split(['.', '-']).take(2).filter_map(|number| number.parse().ok()).collect();
-    ensure!(version >= vec![6, 1], "Linux {release} is too old");
-    Ok(format!("Linux {release}"))
-}
-
-/// Loading a program takes root, so that is left to the self-test.
-fn ebpf() -> Result<String> {
-    ensure!(
-        std::path::Path::new("/proc/sys/kernel/unprivileged_bpf_disabled").exists(),
-        "this kernel has no bpf system call"
-    );
-    Ok("present; the self-test loads the programs".into())
-}
-
-fn landlock() -> Result<String> {
-    let has = |abi| {
-        Ruleset::default()
-            .set_compatibility(CompatLevel::HardRequirement)
-            .handle_access(AccessFs::from_all(abi))
-            .is_ok()
-    };
-    ensure!(has(ABI::V2), "it is off, or older than its second version");
-    Ok(if has(ABI::V9) { "on, and guards Unix sockets too" } else { "on" }.into())
-}
-
-fn sudo() -> Result<String> {
-    if is_root() {
-        return Ok("not needed: this is root".into());
+fn check(name: &'static str, bad: Grade, fix: &str, result: Result<String>) -> Check {
+    match result {
+        Ok(detail) => Check { name, status: Grade::Ok, detail, fix: None },
+        Err(error) => Check { name, status: bad, detail: format!("{error:#}"), fix: Some(fix.into()) },
     }
-    let output = Command::new(Jailer::sudo()?)
-        .args(["--non-interactive", "--list"])
-        .arg(std::env::current_exe()?)
-        .env_clear()
-        .current_dir("/")
-        .output()?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success() || said.contains("password is required"),
-        "it refuses to run openshell {}",
-        said.trim()
-    );
-    Ok(if output.status.success() { "allowed" } else { "will ask for a password" }.into())
 }
 
 fn ports(home: &Home, status: Option<&Status>) -> Result<String> {
@@ -176,13 +124,16 @@ fn gateway(status: Option<&Status>) -> Result<String> {
 }
 
 /// Two servers on loopback, of which a throwaway sandbox may reach one. No packet leaves the machine.
-fn self_test(home: &Home) -> Result<String> {
+fn self_test(home: &Home, capture: Option<Backend>) -> Result<String> {
     let (allowed, denied) =
         (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
     let ports = [allowed.local_addr()?.port(), denied.local_addr()?.port()].map(|port| port.to_string());
     let (scratch, program) = (TemporaryHome::new(home)?, std::env::current_exe()?);
     let policy = scratch.0.policies().join("doctor.yaml");
     std::fs::write(&policy, format!("sandbox: doctor\nnetwork: {{allow: [\"localhost:{}\"]}}\n", ports[0]))?;
+    if let Some(capture) = capture {
+        std::fs::write(scratch.0.config(), format!("capture: {capture}\n"))?;
+    }
     std::thread::spawn(move || allowed.accept().and_then(|(mut client, _)| client.write_all(b"passed")));
     let mut run = Command::new(&program);
     run.arg("run").arg("--policy").arg(&policy).arg(format!("--bind={}:/run/probe:r", program.display()));
