@@ -271,6 +271,7 @@ fn a_policy_file_in_the_workspace_cannot_be_changed() {
         assert_eq!(try_to(lab, &tries), "");
 
         // Nor can a file be supplied that a link of ours is waiting for.
+        fs::remove_file(lab.home_path("config.yaml")).unwrap();
         symlink(lab.work.join("settings.yaml"), lab.home_path("config.yaml")).unwrap();
         lab.run("touch settings.yaml").exits(125).says("settings.yaml does not exist");
     });

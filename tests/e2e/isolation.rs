@@ -110,10 +110,15 @@ fn input_cannot_be_pushed_into_the_terminal() {
     });
 }
 
+/// A rootless user's limits need a systemd user session, so tests/systemd has that case.
+fn with_cgroups(test: impl Fn(&Lab)) {
+    if lab::is_rootless() { test(&crate::lab(&[])) } else { both(test) }
+}
+
 #[test]
 #[ignore = "needs root: cargo xtask test"]
 fn memory_and_tmp_are_limited() {
-    both(|lab| {
+    with_cgroups(|lab| {
         section(lab, "limits: {memory: 64M, tmp: 2M}");
         assert_eq!(lab.python("print(len(b'x' * (8 << 20)))").ok(), "8388608");
         lab.python("b'x' * (200 << 20)").exits(128 + 9);
@@ -125,7 +130,7 @@ fn memory_and_tmp_are_limited() {
 #[test]
 #[ignore = "needs root: cargo xtask test"]
 fn processes_and_cpu_are_limited() {
-    both(|lab| {
+    with_cgroups(|lab| {
         section(lab, "limits: {processes: 5}");
         let spawn = "print([attempt(lambda: os.posix_spawn('/bin/sleep', ['sleep', '9'], {}) > 0) for _ in range(5)])";
         assert_eq!(lab.python(spawn).ok(), "[True, True, True, True, 'EAGAIN']");

@@ -38,7 +38,7 @@ fn capabilities(status: &str, set: &str) -> u64 {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn the_jailer_alone_keeps_capabilities_and_only_those_that_it_needs() {
+fn with_ebpf_the_jailer_alone_keeps_capabilities_and_only_those_that_it_needs() {
     let lab = user_lab(&[]);
     let mut agent = lab.agent();
     assert_eq!(agent.ask("1 + 1"), "2");

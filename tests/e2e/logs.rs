@@ -21,8 +21,8 @@ fn a_decision_has_every_documented_field() {
 
     let process = format!("/proc/{}", event["pid"]);
     assert_eq!(fs::read_link(format!("{process}/exe")).unwrap().to_str(), Some(text(&event, "exe")));
-    let cgroups = fs::read_to_string(format!("{process}/cgroup")).unwrap();
-    assert!(cgroups.contains(&format!("openshell-{}", text(&event, "run"))), "{cgroups}");
+    assert_eq!(fs::read_link(format!("{process}/cwd")).unwrap(), lab.work);
+    assert_eq!(event["run"], lab.openshell("status --json").json()["runs"][0]["id"]);
 }
 
 #[test]

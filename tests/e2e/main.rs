@@ -37,6 +37,7 @@ mod recovery;
 mod reloads;
 mod requests;
 mod resolver;
+mod rootless;
 mod run;
 mod service;
 mod sign_in;
@@ -64,7 +65,7 @@ fn lab(allowed: &[&str]) -> Lab {
     lab
 }
 
-/// A lab that is driven by an ordinary user with sudo, and allows these.
+/// A lab that is driven by an ordinary user, and allows these.
 fn user_lab(allowed: &[&str]) -> Lab {
     let lab = Lab::for_user(binary());
     lab.allow(allowed);

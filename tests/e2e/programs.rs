@@ -26,7 +26,7 @@ fn a_rule_serves_its_program_and_what_that_starts() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn a_program_of_another_user_is_identified_through_the_jailer() {
+fn with_ebpf_a_program_of_another_user_is_identified_through_the_jailer() {
     let lab = lab(&[]);
     lab.network("allow: [{host: a.example.com, process: /usr/bin/curl}]");
     lab.run("curl -sS https://a.example.com/").flags(&format!("--user {}", lab::USER)).ok();

@@ -215,12 +215,27 @@ fn assert_nothing_is_left(end: impl Fn(Process)) {
         let own = fs::read_to_string("/proc/self/cgroup").unwrap();
         let parent = cgroup_root().join(own.lines().find_map(|line| line.strip_prefix("0::/")).unwrap());
         let cgroup = parent.join(format!("openshell-{}", text(&start, "run")));
-        let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap();
-        let members: Vec<u32> = members.lines().map(|pid| pid.parse().unwrap()).collect();
-        assert!(members.len() >= 2, "{members:?}");
+        assert_eq!(cgroup.exists(), !lab::is_rootless());
+        let is_in_work =
+            |pid: &u32| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd == lab.work);
+        let everyone = fs::read_dir("/proc").unwrap().flatten();
+        let members: Vec<u32> = everyone
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .filter(is_in_work)
+            .collect();
+        // `run`, the shell and the daemon.
+        assert_eq!(members.len(), 3, "{members:?}");
+        let namespace = members.iter().filter_map(|pid| fs::read_link(format!("/proc/{pid}/ns/net")).ok());
+        let host = lab.host.enter(|| fs::read_link("/proc/thread-self/ns/net").unwrap());
+        let namespace = namespace.into_iter().find(|namespace| *namespace != host).unwrap();
 
         end(run);
         eventually("its processes are gone", || !members.iter().copied().any(is_alive));
+        eventually("so are its jailer and its process 1", || {
+            let mut everyone = fs::read_dir("/proc").unwrap().flatten();
+            !everyone
+                .any(|entry| fs::read_link(entry.path().join("ns/net")).is_ok_and(|its| its == namespace))
+        });
         eventually("its cgroup is gone", || !cgroup.exists());
         let gateway = lab.gateway_pid();
         eventually("only the gateway is left", || lab.host.processes() == [gateway]);

@@ -117,8 +117,9 @@ fn fast_open_and_mptcp_get_the_same_decision_as_connect() {
             stream.settimeout(None)
             stream.sendto(b'ping\n', socket.MSG_FASTOPEN, (host, 7))
             return read_until(stream, b'\n').decode().strip()
+        has_mptcp = attempt(lambda: open('/proc/sys/net/mptcp/enabled').read()) == '1\n'
         def multipath(host):
-            stream = socket.socket(proto=socket.IPPROTO_MPTCP if os.path.exists('/proc/sys/net/mptcp') else 0)
+            stream = socket.socket(proto=socket.IPPROTO_MPTCP if has_mptcp else 0)
             stream.connect((host, 7))
             return echo(stream)
         for way in fast_open, multipath:

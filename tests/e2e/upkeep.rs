@@ -81,7 +81,7 @@ fn doctor_passes_a_sound_machine_and_leaves_nothing() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn doctor_names_each_fault_with_its_fix() {
+fn with_ebpf_doctor_names_each_fault_with_its_fix() {
     let place = Secluded::new(user_lab(&[]));
     let _taken = place.lab.host.enter(|| TcpListener::bind("127.0.0.1:18700").unwrap());
     place.openshell("policy validate").ok();
@@ -98,7 +98,7 @@ fn doctor_names_each_fault_with_its_fix() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn cleanup_removes_what_a_crash_left_and_nothing_else() {
+fn with_ebpf_cleanup_removes_what_a_crash_left_and_nothing_else() {
     let place = Secluded::new(user_lab(&[]));
     let lab = &place.lab;
     let mut run = place.openshell("run -- sh -c 'echo ready; read _'").spawn();
@@ -145,4 +145,18 @@ fn cleanup_removes_what_a_crash_left_and_nothing_else() {
     }
     assert!(others.iter().all(|path| path.exists()));
     assert!(place.openshell("cleanup --yes").ok().ends_with("nothing to remove"));
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_crash_of_a_rootless_run_is_cleaned_up_with_no_sudo() {
+    let place = Secluded::new(user_lab(&[]));
+    place.lab.sudo_rights("ALL=(ALL) NOPASSWD: /usr/bin/true");
+    fs::remove_file(place.lab.home_path("config.yaml")).unwrap();
+    let mut run = place.openshell("run -- sh -c 'echo ready; read _'").spawn();
+    run.expect("ready\n");
+    place.crash();
+    assert!(place.plan("remove").contains(&place.lab.home_path("state/gateway.sock")));
+    place.openshell("cleanup --yes").ok();
+    assert_eq!(place.complaints(0), [""; 0]);
 }

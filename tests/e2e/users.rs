@@ -23,13 +23,14 @@ fn the_command_and_every_file_belong_to_the_user() {
 #[ignore = "needs root: cargo xtask test"]
 fn sudo_gives_nothing_inside_a_run() {
     let lab = user_lab(&[]);
+    lab.sudo_rights("ALL=(ALL:ALL) NOPASSWD: ALL");
     assert_eq!(lab.command("sudo -n id -u").ok(), "0");
     assert_eq!(lab.sh("sudo -n id -u || echo refused").ok(), "refused");
 }
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn root_can_name_the_user() {
+fn with_ebpf_root_can_name_the_user() {
     let lab = lab(&["good.example.com"]);
     chown(&lab.work, Some(USER_ID), Some(USER_ID)).unwrap();
     let script = lab.sh("curl -fsS -o page https://good.example.com/ && id -u && id -G");
@@ -48,7 +49,7 @@ fn an_ordinary_user_cannot_name_root() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn with_no_terminal_and_no_passwordless_sudo_it_says_why_and_refuses() {
+fn with_ebpf_no_terminal_and_no_passwordless_sudo_it_says_why_and_refuses() {
     let lab = user_lab(&[]);
     lab.sudo_rights("ALL=(ALL:ALL) ALL");
     // Its input stays open and silent, so a prompt would hang.

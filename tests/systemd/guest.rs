@@ -1,4 +1,4 @@
-//! The guest that xtask/src/vm boots: it has the units, a user called `agent`, and only loopback.
+//! The guest that xtask/src/vm boots: it has the units, the users `agent` and `developer`, no sudoers file, and only loopback.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

@@ -1,4 +1,5 @@
-//! The units of packaging/systemd, under real systemd. Only `cargo xtask test --vm` runs these.
+//! The units of packaging/systemd, and a user's session, under real systemd. Only `cargo xtask test --vm` runs these.
 
 mod guest;
+mod session;
 mod units;

@@ -42,24 +42,32 @@ const NEEDS: &[Need] = &[
     ("squid", "squid"),
 ];
 
+/// Left out of the second pass, in which every run is rootless. Containers always have eBPF.
+pub const EBPF_ONLY: &[&str] = &["attaching::", "containers::", "with_ebpf"];
+
 pub fn run(filters: &[String], agents: bool) -> Result<()> {
     packages::provide(&[packages::LAB, NEEDS].concat())?;
     javascript::install()?;
-    let mut cargo = shell::cargo();
-    cargo.args(["test", "--no-fail-fast"]);
     if agents {
         // Read when the tests are compiled, since sudo would not pass it on.
-        cargo.args(["--test", "agents"]).env("OPENSHELL_AGENTS", crate::agents::install()?);
-    } else {
-        cargo.arg("--workspace");
+        return shell::run(
+            suite(&["--test", "agents"], filters)?.env("OPENSHELL_AGENTS", crate::agents::install()?),
+        );
     }
-    as_root(&mut cargo, filters);
+    let with_ebpf = shell::run(&mut suite(&["--workspace"], filters)?);
+    let mut again = suite(&["--workspace", "--test", "e2e"], filters)?;
+    again.env("LAB_ROOTLESS", "1").args(EBPF_ONLY.iter().flat_map(|name| ["--skip", name]));
+    with_ebpf.and(shell::run(&mut again))
+}
 
+fn suite(targets: &[&str], filters: &[String]) -> Result<std::process::Command> {
+    let mut cargo = shell::cargo();
+    as_root(cargo.args(["test", "--no-fail-fast"]).args(targets), filters);
     if std::env::var_os("RUST_TEST_THREADS").is_none() {
         // Much of a lab test is waiting.
         cargo.arg(format!("--test-threads={}", 2 * std::thread::available_parallelism()?.get()));
     }
-    shell::run(&mut cargo)
+    Ok(cargo)
 }
 
 /// One at a time, on an optimised build, with what each measured.
@@ -74,7 +82,7 @@ pub fn endurance(filters: &[String]) -> Result<()> {
 fn as_root(cargo: &mut std::process::Command, filters: &[String]) {
     if !shell::is_root() {
         // The build stays the user's own; only the test binaries run as root.
-        cargo.args(["--config", "target.'cfg(unix)'.runner = 'sudo'"]);
+        cargo.args(["--config", "target.'cfg(unix)'.runner = 'sudo --preserve-env=LAB_ROOTLESS'"]);
     }
     cargo.args(["--", "--include-ignored"]).args(filters);
 }

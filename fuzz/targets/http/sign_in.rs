@@ -6,8 +6,8 @@
 use std::{fs, sync::LazyLock};
 
 use openshell::{
-    config::Settings,
     api::web::{ADMIN_TOKEN, Access, Authenticator, VIEW_TOKEN},
+    config::Settings,
 };
 use openshell_fuzz::{HOME, cut, headers};
 

@@ -15,7 +15,9 @@ pub fn check_arguments(bytes: &[u8]) {
     let label = |words: &[String]| Process::new(1, exe.clone(), words, || None);
     let process = label(&words);
     assert!(process.trigger.chars().count() <= 64 && process.command.chars().count() <= 400);
-    let event: Event = serde_json::from_value(serde_json::json!({ "decision": "deny", "trigger": process.trigger })).unwrap();
+    let event: Event =
+        serde_json::from_value(serde_json::json!({ "decision": "deny", "trigger": process.trigger }))
+            .unwrap();
     let line = event.to_string();
     assert!(!line.contains(is_unsafe) && line.matches('—').count() <= 1);
 

@@ -122,9 +122,14 @@ impl Install {
         path
     }
 
-    /// Writes a file in the OpenShell home, such as `config.yaml`.
+    /// Writes a file in the OpenShell home, such as `config.yaml`, which in a lab also gets this pass's back end.
     pub fn write_home(&self, path: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        self.write(self.home_path(path), content)
+        let capture = match path == "config.yaml" && self.machine.is_some() {
+            true if crate::is_rootless() => "capture: rootless\n",
+            true => "capture: ebpf\n",
+            false => "",
+        };
+        self.write(self.home_path(path), [content.as_ref(), capture.as_bytes()].concat())
     }
 
     /// A path in the OpenShell home.

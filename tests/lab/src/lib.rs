@@ -39,6 +39,11 @@ pub use process::{Process, is_alive, kill};
 pub use setup::{USER, USER_ID};
 pub use wait::{PATIENCE, eventually, wait_for};
 
+/// Whether this pass of the tests is for the rootless back end, and not for eBPF.
+pub fn is_rootless() -> bool {
+    std::env::var_os("LAB_ROOTLESS").is_some()
+}
+
 /// An [`Install`] of `openshell` (whose methods it has) on a host that is wired to an [`Internet`].
 pub struct Lab {
     pub host: Machine,
@@ -52,7 +57,7 @@ impl Lab {
         Self::build(binary.as_ref(), 0)
     }
 
-    /// A lab whose commands and files belong to [`USER`], who may use sudo without a password.
+    /// A lab whose commands and files belong to [`USER`], who may use sudo without a password, except in the rootless pass.
     pub fn for_user(binary: impl AsRef<Path>) -> Self {
         Self::build(binary.as_ref(), USER_ID)
     }
@@ -73,6 +78,7 @@ impl Lab {
         }
         install.write("ca.pem", internet.ca_pem());
         install.move_to(host.clone());
+        install.write_home("config.yaml", "");
         Self { host, internet, install }
     }
 }

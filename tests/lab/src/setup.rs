@@ -55,7 +55,10 @@ pub(crate) fn write_etc(machine: &Machine, root: &Path, ca_pem: &str) {
     machine.write_etc("passwd", &passwd);
     machine.write_etc("group", &group);
     machine.write_etc("shadow", &shadow);
-    write_sudoers(machine, "ALL=(ALL:ALL) NOPASSWD: ALL");
+    write_sudoers(
+        machine,
+        if crate::is_rootless() { "ALL=(ALL:ALL) !ALL" } else { "ALL=(ALL:ALL) NOPASSWD: ALL" },
+    );
 }
 
 /// The defaults are Debian's, since each of them gets in a set-up helper's way.

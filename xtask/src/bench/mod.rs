@@ -9,6 +9,7 @@ mod memory;
 mod peers;
 mod profile;
 mod relay;
+mod rootless;
 mod rounds;
 mod rules;
 mod setup;
@@ -50,6 +51,7 @@ enum Group {
     RoundTrips,
     Connections,
     StartUp,
+    Rootless,
     Reload,
     Dns,
     Memory,
@@ -78,6 +80,7 @@ impl Group {
             Self::RoundTrips => relay::round_trips(bench),
             Self::Connections => relay::connections(bench),
             Self::StartUp => start_up::measure(bench),
+            Self::Rootless => rootless::measure(bench),
             Self::Reload => rules::reload(bench),
             Self::Dns => dns::measure(bench),
             Self::Memory => memory::measure(bench),

@@ -10,7 +10,7 @@ use super::table::{Better, Table};
 use super::world::World;
 
 /// A step of bulk work is 1 MiB.
-const GB_A_STEP: f64 = (1 << 20) as f64 / 1e9;
+pub const GB_A_STEP: f64 = (1 << 20) as f64 / 1e9;
 
 pub fn bulk(bench: &Bench) -> Result<Vec<Table>> {
     let works = [("down", 1), ("down", 8), ("up", 1), ("up", 8)];

@@ -47,7 +47,11 @@ pub fn all(package: &Path, version: &str) -> Result<()> {
 
 /// What the package holds besides the program.
 fn contents(root: &Path) -> Result<()> {
-    let others = ["usr/share/openshell/Caddyfile", "usr/share/man/man1/openshell-policy-check.1.gz"];
+    let others = [
+        "usr/share/openshell/apparmor-profile",
+        "usr/share/openshell/Caddyfile",
+        "usr/share/man/man1/openshell-policy-check.1.gz",
+    ];
     for file in COMPLETIONS.map(|(_, file)| file).iter().chain(&others) {
         ensure!(root.join(file).metadata().is_ok_and(|file| file.len() > 0), "the .deb lacks {file}");
     }

@@ -16,7 +16,8 @@ pub const COMPLETIONS: [(&str, &str); 3] = [
 ];
 
 /// Files of the repository, and where they go.
-const FILES: [(&str, &str); 3] = [
+const FILES: [(&str, &str); 4] = [
+    ("packaging/apparmor/openshell", "usr/share/openshell/apparmor-profile"),
     ("LICENSE", "usr/share/doc/openshell/copyright"),
     ("README.md", "usr/share/doc/openshell/README.md"),
     ("packaging/Caddyfile", "usr/share/openshell/Caddyfile"),

@@ -19,16 +19,26 @@ mount -t overlay -o lowerdir=.usr/host,upperdir=.usr/own,workdir=.usr/work usr u
 umount -l .usr/host
 
 printf 'root:x:0:0::/root:/bin/sh\nagent:x:1000:1000::/home/agent:/bin/sh\n' > etc/passwd
-printf 'root:x:0:\ntty:x:5:\nagent:x:1000:\n' > etc/group
+printf 'messagebus:x:100:100::/:/bin/false\ndeveloper:x:1001:1001::/home/developer:/bin/sh\n' >> etc/passwd
+printf 'root:x:0:\ntty:x:5:\nmessagebus:x:100:\nagent:x:1000:\ndeveloper:x:1001:\n' > etc/group
 echo '127.0.0.1 localhost' > etc/hosts
 echo 'nameserver 127.0.0.1' > etc/resolv.conf
 echo guest > etc/hostname
 ln -s ../usr/lib/os-release etc/os-release
 
-# None of the host's units or generators: only the journal, ours, and the tests.
+# None of the host's units or generators: only the journal, what a user session needs, ours, and the tests.
 units=etc/systemd/system
 for target in sysinit basic shutdown network network-online; do echo '[Unit]' > $units/$target.target; done
-for unit in systemd-journald.service systemd-journald.socket; do cp usr/lib/systemd/system/$unit $units; done
+for unit in systemd-journald.service systemd-journald.socket dbus.service dbus.socket user@.service; do
+    cp usr/lib/systemd/system/$unit $units
+done
+# With no logind, these two stand in for its PAM module and its runtime folder.
+printf '[Service]\nPAMName=\nEnvironment=XDG_RUNTIME_DIR=/run/user/%%i\n' >> $units/user@.service
+cat > $units/user-runtime-dir@.service <<END
+[Service]
+Type=oneshot
+ExecStart=install -d -m 700 -o %i /run/user/%i
+END
 cat > $units/tests.service <<END
 [Unit]
 Wants=systemd-journald.service

@@ -9,8 +9,11 @@ use anyhow::{Context, Result};
 use crate::shell::{as_root, read, run};
 
 /// What the guest needs, since it can load no module later. Those that these depend on are added.
-const MODULES: [&str; 8] =
-    ["virtio_pci", "9pnet_virtio", "9p", "overlay", "veth", "tcp_diag", "sch_tbf", "sch_ingress"];
+#[rustfmt::skip]
+const MODULES: &[&str] = &[
+    "virtio_pci", "9pnet_virtio", "9p", "overlay", "veth", "tcp_diag", "sch_tbf", "sch_ingress", "crc32c_generic",
+    "nf_tables", "nft_tproxy", "nft_log", "nfnetlink_log",
+];
 
 pub struct Kernel {
     pub image: PathBuf,

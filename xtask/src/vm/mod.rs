@@ -14,10 +14,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::packages::{self, Need};
 use crate::shell::{self, copy, write};
+use crate::test::EBPF_ONLY;
 
 const NEEDS: &[Need] = &[
     ("bind9-dnsutils", "dig"),
     ("curl", "curl"),
+    ("dbus-user-session", "/usr/lib/systemd/user/dbus.socket"),
     ("kmod", "depmod"),
     ("qemu-system-x86", "qemu-system-x86_64"),
     ("systemd", "/lib/systemd/systemd"),
@@ -35,6 +37,8 @@ const CORE: &[&str] = &[
     "names::a_name_that_shares",
     "names::an_allowed_name_sent",
     "programs::",
+    "rootless::",
+    "session::",
     "sockets::",
     "streams::bulk_streams",
     "units::",
@@ -42,6 +46,9 @@ const CORE: &[&str] = &[
 
 /// Left out although `CORE` matches them. The guest has no FUSE, and no time for 20,000 renames.
 const SKIPPED: [&str; 3] = ["policy_files::", "a_folder_that_ignores_case", "keeps_replacing"];
+
+/// Left out of the rootless pass too: they set no `capture`, so the first pass has run them without root.
+const ALREADY_ROOTLESS: &str = "rootless::";
 
 /// What the host's programs need from its /etc.
 const ETC: [&str; 7] =
@@ -104,12 +111,17 @@ fn furnish(guest: &Path, filters: &[String]) -> Result<()> {
     let chosen = if filters.is_empty() { CORE.join("\n") } else { filters.join("\n") };
     write(&guest.join("tests/chosen"), chosen, 0o644)?;
     let skipped = SKIPPED.map(|name| format!("--skip {name}")).join(" ");
+    let not_again: String =
+        EBPF_ONLY.iter().chain([&ALREADY_ROOTLESS]).map(|name| format!(" --skip {name}")).collect();
+    let e2e =
+        format!("/tests/e2e --include-ignored --nocapture --test-threads=2 {skipped} $(cat /tests/chosen)");
     let script = format!(
         "set -f
          echo \"Linux $(uname -r), $(stat -fc %T /sys/fs/cgroup) at /sys/fs/cgroup\"
          export OPENSHELL_BINARY=/tests/openshell LAB_SLOWNESS=3
-         /tests/systemd --include-ignored $(cat /tests/chosen) || failed=1
-         /tests/e2e --include-ignored --nocapture --test-threads=2 {skipped} $(cat /tests/chosen) || failed=1
+         /tests/systemd --include-ignored --test-threads=1 $(cat /tests/chosen) || failed=1
+         {e2e} || failed=1
+         LAB_ROOTLESS=1 {e2e}{not_again} || failed=1
          [ -n \"$failed\" ] || echo {PASSED}
          # This waits until the serial port has sent everything.
          stty -F /dev/ttyS1 sane"
