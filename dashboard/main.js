@@ -61,7 +61,7 @@ async function refreshPanels() {
   const open = status.runs.reduce((all, run) => all + run.connections, 0);
   showPolicy(status);
   offerSandboxes(names);
-  offerRulesOf(names);
+  offerRulesOf(names, status.runs);
   render(byId("open-count"), open > 0 && number(open));
   render(byId("version"), `OpenShell ${status.version}`);
   if (currentView() === "connections") return refreshConnections(open);

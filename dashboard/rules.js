@@ -6,9 +6,10 @@ import { byId, h, render } from "./dom.js";
 import { number, plural } from "./format.js";
 import { badge, code, empty, facts, failure, hintFact } from "./parts.js";
 
-/** @import { Rule, Verdict } from "./types.js" */
+/** @import { Rule, Run, Verdict } from "./types.js" */
 
 const SHOWN = 200;
+const IN = " in ";
 const VERDICTS = {
   allow: "Would be allowed",
   deny: "Would be denied",
@@ -34,13 +35,26 @@ form.addEventListener("submit", (event) => {
   check();
 });
 
-/** @param {string[]} names The default first. */
-export function offerRulesOf(names) {
-  render(sandbox, ...names.map((value) => h("option", { value, "data-key": value }, value)));
+/**
+ * @param {string[]} names The default first.
+ * @param {Run[]} runs Each project that has a layer of its own is offered too.
+ */
+export function offerRulesOf(names, runs) {
+  const layered = runs
+    .filter((run) => run.has_project_layer)
+    .map((run) => `${run.sandbox}${IN}${run.project}`);
+  const values = [...new Set([...names, ...layered])];
+  render(sandbox, ...values.map((value) => h("option", { value, "data-key": value }, value)));
+}
+
+/** The sandbox and the project that are chosen. A sandbox's name has no space in it. */
+function chosen() {
+  const [name, ...project] = sandbox.value.split(IN);
+  return { sandbox: name, project: project.join(IN) };
 }
 
 export async function refreshRules() {
-  const query = { sandbox: sandbox.value, search: search.value.trim(), limit: SHOWN };
+  const query = { ...chosen(), search: search.value.trim(), limit: SHOWN };
   /** @type {{total: number, rules: Rule[]}} */
   const { total, rules } = await get("rules", query);
   const most = Math.max(1, ...rules.map((rule) => rule.hits));
@@ -59,8 +73,8 @@ export async function refreshRules() {
  * @param {Rule} rule
  * @param {number} most
  */
-function row({ action, host, ports, conditions, comment, source, hits }, most) {
-  const about = [conditions, comment].filter(Boolean).join(" · ");
+function row({ action, host, ports, conditions, comment, layer, source, hits }, most) {
+  const about = [`${layer} layer`, conditions, comment].filter(Boolean).join(" · ");
   const share = h("progress", { max: most, value: hits, "aria-hidden": "true" });
   return h(
     "tr",
@@ -76,12 +90,12 @@ function row({ action, host, ports, conditions, comment, source, hits }, most) {
 async function check() {
   const asked = question;
   if (!asked) return;
-  const answer = await get("check", { ...asked, sandbox: sandbox.value }).then(verdict, failure);
+  const answer = await get("check", { ...asked, ...chosen() }).then(verdict, failure);
   if (asked === question) render(byId("verdict"), answer);
 }
 
 /** @param {Verdict} verdict */
-function verdict({ target, request, sandbox, decision, rule, source, hint, inspected }) {
+function verdict({ target, request, sandbox, decision, rule, layer, source, hint, inspected }) {
   return h(
     `div.why.${decision}`,
     {},
@@ -95,6 +109,7 @@ function verdict({ target, request, sandbox, decision, rule, source, hint, inspe
       ["Target", target],
       ["Sandbox", sandbox],
       ["Rule", code(rule)],
+      ["Layer", layer],
       ["Written at", source && code(source)],
       ["Requests", inspected && "Each is inspected"],
       hintFact(hint),

@@ -45,7 +45,7 @@
 
 /** @typedef {{severity: string, file: string, line: number, message: string, fix: string, excerpt: string}} Problem */
 /** @typedef {{name: string, file: string, default: Decision, audit: boolean, allow: number, deny: number, ask: number}} Sandbox */
-/** @typedef {{id: string, kind: string, capture: string, sandbox: string, command: string, audit: boolean, started: string, connections: number}} Run */
+/** @typedef {{id: string, kind: string, capture: string, sandbox: string, project: string | null, has_project_layer: boolean, command: string, audit: boolean, started: string, connections: number}} Run */
 /** @typedef {{pid: number, exe: string, trigger: string, command: string}} Process */
 /** @typedef {{minute: number, counts: Partial<Record<Decision, number>>}} Minute */
 /** @typedef {LogEvent & {allowed_now: boolean}} Blocked */
@@ -72,12 +72,14 @@
  * @property {string} ports
  * @property {string} conditions
  * @property {string} [comment]
+ * @property {string} layer
  * @property {string} source
  * @property {number} hits
  */
 
 /**
  * @typedef {object} Verdict
+ * @property {string | null} layer
  * @property {string} target
  * @property {string} sandbox
  * @property {Decision} decision

@@ -21,6 +21,8 @@ pub mod api;
 
 pub mod runtime;
 
+pub mod project;
+
 pub mod proxy;
 
 pub mod authorize;

@@ -1,8 +1,4 @@
 # Model APIs, and OpenClaw's own folder. Add its channels with `openshell policy add`.
-# Saving this file applies it. `openshell policy validate` checks it.
-version: "1"
-sandbox: default
-
 network:
   default: deny
   allow:

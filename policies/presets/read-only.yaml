@@ -1,8 +1,4 @@
-# Model APIs and their logins. The current folder can be read, and not changed.
-# Saving this file applies it. `openshell policy validate` checks it.
-version: "1"
-sandbox: default
-
+# Model APIs and their logins. The project can be read, and not changed.
 network:
   default: deny
   allow:
@@ -21,33 +17,33 @@ network:
 
 filesystem:
   default: deny
+  project: r
+  setup: [git, registries, programs, shell]
   allow:
-    # The folder that `run` starts in, unless it is your home or above
-    - { path: ".", mode: r }
-
-    # Programs and toolchains, where you have them
-    - { path: "~/.gitconfig", mode: r, optional: true }
-    - { path: "~/.config/git/config", mode: r, optional: true }
-    - { path: "~/.local/share/claude", mode: r, optional: true }
-    - { path: "~/.local/bin", mode: r, optional: true }
-    - { path: "~/.local/lib", mode: r, optional: true }
-    - { path: "~/.nvm", mode: r, optional: true }
-    - { path: "~/.npm-global", mode: r, optional: true }
-    - { path: "~/.volta", mode: r, optional: true }
-    - { path: "~/.bun/bin", mode: r, optional: true }
-    - { path: "~/.bun/install/global", mode: r, optional: true }
-    - { path: "~/.local/share/fnm", mode: r, optional: true }
-    - { path: "~/.local/share/pnpm", mode: r, optional: true }
+    # Programs and toolchains, where you have them. What a run installs there stays its own.
+    - { path: "~/.local/bin", mode: overlay, optional: true }
+    - { path: "~/.local/lib", mode: overlay, optional: true }
+    - { path: "~/.nvm", mode: overlay, optional: true }
+    - { path: "~/.npm-global", mode: overlay, optional: true }
+    - { path: "~/.volta", mode: overlay, optional: true }
+    - { path: "~/.bun/bin", mode: overlay, optional: true }
+    - { path: "~/.bun/install/global", mode: overlay, optional: true }
+    - { path: "~/.local/share/fnm", mode: overlay, optional: true }
+    - { path: "~/.local/share/pnpm", mode: overlay, optional: true }
+    - { path: "~/.local/share/claude", mode: overlay, optional: true }
+    - { path: "~/.pyenv", mode: overlay, optional: true }
+    - { path: "~/.local/share/pipx", mode: overlay, optional: true }
+    - { path: "~/.local/share/uv/python", mode: overlay, optional: true }
+    - { path: "~/.local/share/uv/tools", mode: overlay, optional: true }
+    - { path: "~/.cargo/bin", mode: overlay, optional: true }
+    - { path: "~/.rustup", mode: overlay, optional: true }
+    - { path: "~/go/bin", mode: overlay, optional: true }
+    - { path: "~/.asdf", mode: overlay, optional: true }
+    - { path: "~/.local/share/mise", mode: overlay, optional: true }
+    - { path: "~/.sdkman/candidates", mode: overlay, optional: true }
+    - { path: "~/.cache/ms-playwright", mode: overlay, optional: true }
+    - { path: "~/.cache/node/corepack", mode: overlay, optional: true }
     - { path: "/home/linuxbrew/.linuxbrew", mode: r, optional: true }
-    - { path: "~/.pyenv", mode: r, optional: true }
-    - { path: "~/.local/share/pipx", mode: r, optional: true }
-    - { path: "~/.local/share/uv/python", mode: r, optional: true }
-    - { path: "~/.local/share/uv/tools", mode: r, optional: true }
-    - { path: "~/.cargo/bin", mode: r, optional: true }
-    - { path: "~/.rustup", mode: r, optional: true }
-    - { path: "~/go/bin", mode: r, optional: true }
-    - { path: "~/.asdf", mode: r, optional: true }
-    - { path: "~/.local/share/mise", mode: r, optional: true }
 
   deny:
     - path: "~/.ssh/"
@@ -57,7 +53,40 @@ filesystem:
     - path: "~/.docker/"
     - path: "~/.config/gh/"
     - path: "~/.config/gcloud/"
+    - { path: "**/.env", git_ignored: true }
+    - { path: "**/.env.*", git_ignored: true }
 
 env:
-  allow: [HOME, PATH, LANG, "LC_*", TZ, TERM, COLORTERM, NO_COLOR, USER, SHELL]
+  allow:
+    - HOME
+    - PATH
+    - LANG
+    - "LC_*"
+    - TZ
+    - TERM
+    - TERMINFO
+    - COLORTERM
+    - NO_COLOR
+    - USER
+    - SHELL
+    - EDITOR
+    - VISUAL
+    - PAGER
+    - "GIT_{AUTHOR,COMMITTER}_{NAME,EMAIL}"
+
+    # Where toolchains are, and which version is chosen
+    - "{JAVA,PNPM,VOLTA,CARGO,RUSTUP,MAVEN}_HOME"
+    - "{NVM,FNM,ASDF,ASDF_DATA,MISE_DATA}_DIR"
+    - "PYENV_{ROOT,VERSION}"
+    - "CONDA_{PREFIX,DEFAULT_ENV}"
+    - "GO{ROOT,PATH,BIN}"
+    - BUN_INSTALL
+    - RUSTUP_TOOLCHAIN
+    - VIRTUAL_ENV
+    - PLAYWRIGHT_BROWSERS_PATH
+
+    # Registries
+    - "{npm_config,NPM_CONFIG}_{registry,REGISTRY,prefix,PREFIX}"
+    - "{PIP,UV}_{INDEX_URL,EXTRA_INDEX_URL,DEFAULT_INDEX}"
+    - "GO{PROXY,PRIVATE,NOSUMDB,SUMDB}"
   deny: ["*_KEY", "*_SECRET", "*_TOKEN", "*PASSWORD*"]

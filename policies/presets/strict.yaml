@@ -1,8 +1,4 @@
-# Model APIs only, the current folder, a home that is wiped, and no other commands.
-# Saving this file applies it. `openshell policy validate` checks it.
-version: "1"
-sandbox: default
-
+# Model APIs only, the project, a home that is wiped, and no other commands.
 network:
   default: deny
   allow:
@@ -13,17 +9,10 @@ network:
 
 filesystem:
   default: deny
+  project: rw
   home: ephemeral
   allow:
-    # The folder that `run` starts in, unless it is your home or above
-    - { path: ".", mode: rw }
-
-    # Your own git runs what these hold, outside the sandbox.
-    - { path: "./.git/config", mode: r, optional: true }
-    - { path: "./.git/config.worktree", mode: r, optional: true }
-    - { path: "./.git/hooks/", mode: r, optional: true }
-
-    # Programs and toolchains, where you have them
+    # Agents, where you have them
     - { path: "~/.local/share/claude", mode: r, optional: true }
     - { path: "~/.local/bin", mode: r, optional: true }
     - { path: "~/.local/lib", mode: r, optional: true }
@@ -44,6 +33,8 @@ filesystem:
     - path: "~/.docker/"
     - path: "~/.config/gh/"
     - path: "~/.config/gcloud/"
+    - { path: "**/.env", git_ignored: true }
+    - { path: "**/.env.*", git_ignored: true }
 
 # Only the command that you start, and its interpreters. Add others by name.
 commands:

@@ -49,6 +49,12 @@ pub struct RunStatus {
     #[serde(default)]
     pub capture: Backend,
     pub sandbox: Arc<str>,
+    /// The root of its project.
+    #[serde(default)]
+    pub project: Option<std::path::PathBuf>,
+    /// Whether that has a layer of policy in force.
+    #[serde(default)]
+    pub has_project_layer: bool,
     pub command: String,
     pub audit: bool,
     pub started: Timestamp,
@@ -126,6 +132,8 @@ fn run(workload: &Workload) -> RunStatus {
         kind: info.kind,
         capture: info.capture,
         sandbox: info.sandbox,
+        project: info.project.map(|place| place.root),
+        has_project_layer: workload.policy().project_file.is_some(),
         command: info.command,
         audit: info.audit,
         started: info.started,

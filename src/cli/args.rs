@@ -66,6 +66,14 @@ pub enum Command {
         #[command(subcommand)]
         command: Policy,
     },
+    /// Accept this project's .openshell.yaml, after seeing the access that it adds
+    Trust {
+        /// Don't ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Show the changes that were held back from the host, such as hooks, and release them
+    Accept(super::project::Accept),
     /// Answer the connections that an `ask` rule holds
     #[command(subcommand, after_help = "Example:\n  openshell approvals allow 7 --always")]
     Approvals(Approvals),
@@ -225,11 +233,14 @@ pub enum Policy {
     },
     /// Say what would happen to a connection, a path or a variable, and by which rule
     Check(Check),
-    /// Allow a host
+    /// Allow a host, or grant a path
     #[command(after_help = "Examples:
   openshell policy allow imap.gmail.com:993
   openshell policy allow '*.slack.com'
-  openshell policy allow github.com --process /usr/bin/git")]
+  openshell policy allow github.com --process /usr/bin/git
+  openshell policy allow github.com --ssh
+  openshell policy allow --path ~/data --mode rw
+  openshell policy allow db.example.com:5432 --project")]
     Allow(RuleArguments),
     /// Deny a host, on every port unless one is given
     #[command(
@@ -238,7 +249,12 @@ pub enum Policy {
     Deny(RuleArguments),
     /// Allow all that a service needs; with no name, list the services
     #[command(after_help = "Examples:\n  openshell policy add\n  openshell policy add gmail slack")]
-    Add { services: Vec<String> },
+    Add {
+        services: Vec<String>,
+        /// Write the rules to this project's .openshell.yaml
+        #[arg(long, requires = "services")]
+        project: bool,
+    },
     /// Undo `add`
     #[command(after_help = "Example:\n  openshell policy remove slack")]
     Remove { service: String },
@@ -310,30 +326,41 @@ pub enum Preset {
     List,
     /// Replace a sandbox's file with one, keeping a backup; a new sandbox is made
     Apply { name: String },
+    /// Turn a copy of a preset, as version 0.1 wrote it, into a file that extends it and keeps your own rules
+    Convert,
 }
 
 #[derive(Args)]
 pub struct RuleArguments {
     /// A name, a pattern, an address or a CIDR block; an allow with no port is for 443
-    #[arg(value_name = "HOST[:PORT]")]
-    pub target: String,
+    #[arg(value_name = "HOST[:PORT]", required_unless_present = "path")]
+    pub target: Option<String>,
+    /// Write the rule to this project's .openshell.yaml
+    #[arg(long)]
+    pub project: bool,
+    /// Let runs sign in to this server with your ssh-agent, as `git push` does; the port is 22 unless given
+    #[arg(long, requires = "target", conflicts_with_all = ["process", "method", "path", "private", "tcp", "comment"])]
+    pub ssh: bool,
+    /// With no host: how the path is granted [default: r]
+    #[arg(long, value_parser = ["r", "rw", "w"], conflicts_with = "target")]
+    pub mode: Option<String>,
     /// Only for this program and what it starts
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", requires = "target")]
     pub process: Vec<String>,
     /// Only for requests with this method
-    #[arg(long)]
+    #[arg(long, requires = "target")]
     pub method: Vec<String>,
-    /// Only for requests whose path matches
-    #[arg(long, value_name = "PATTERN")]
+    /// Only for requests whose path matches; or, with no host, a file or folder
+    #[arg(long)]
     pub path: Vec<String>,
     /// Let the name lead to an internal address
-    #[arg(long)]
+    #[arg(long, requires = "target")]
     pub private: bool,
     /// Let port 80 or 443 carry any protocol
-    #[arg(long)]
+    #[arg(long, requires = "target")]
     pub tcp: bool,
     /// A note to keep with the rule
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", requires = "target")]
     pub comment: Option<String>,
 }
 

@@ -9,6 +9,7 @@ mod gateway;
 mod import;
 mod logs;
 mod policy;
+mod project;
 mod provider;
 mod run;
 mod show;
@@ -16,11 +17,11 @@ mod upkeep;
 
 use std::{
     ffi::{OsStr, OsString},
-    io,
+    io::{self, IsTerminal},
     process::ExitCode,
 };
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use args::Command;
 pub use args::{Cli, CommandLine};
 use clap::{CommandFactory, Parser};
@@ -36,7 +37,7 @@ use crate::{
     },
     policy::Folder,
     policy_store::with_providers,
-    sandbox::Refused,
+    sandbox::{Refused, setup::signing},
     tools::presets,
     yaml::Problems,
 };
@@ -61,6 +62,7 @@ pub fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
     let failure = || failure_status(&words);
     let result = match &words[..] {
+        [name, arguments @ ..] if name == signing::HELPER => signing::helper(arguments).map(|()| 0),
         [_, flag, address] if flag == "__jailer" => {
             jailer::root::main(&address.to_string_lossy()).map(|()| 0)
         }
@@ -113,6 +115,8 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Command::Stop { force } => gateway::stop(&context, force),
         Command::Dashboard { view } => gateway::dashboard(&context, view),
         Command::Policy { sandbox, command } => policy::dispatch(&context, sandbox.as_deref(), command),
+        Command::Trust { yes } => project::trust(&context, yes),
+        Command::Accept(arguments) => project::accept(&context, &arguments),
         Command::Approvals(command) => approvals::dispatch(&context, command),
         Command::Provider(command) => provider::dispatch(&context, command),
         Command::Logs(arguments) => logs::show(&context, &arguments),
@@ -184,6 +188,17 @@ impl Context {
         }
         Ok(0)
     }
+}
+
+/// Fails, saying `otherwise`, unless the user answers yes or has passed `--yes`.
+fn confirm(yes: bool, question: &str, otherwise: &str) -> Result<()> {
+    if !yes {
+        ensure!(io::stdin().is_terminal(), "{otherwise}; with no terminal to ask at, pass --yes");
+        eprint!("{question} [y/N] ");
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "{otherwise}");
+    }
+    Ok(())
 }
 
 /// Rows in aligned columns.

@@ -12,7 +12,7 @@ use crate::{
     api::control::{Client, Request},
     audit::{Event, Notice},
     os::{privilege::Account, text::counted},
-    policy::{Access, Action, Loaded, Probe, program_path},
+    policy::{Access, Action, Loaded, PRESETS, Probe, program_path},
     policy_store::Reloaded,
     sandbox::view::{HostContext, View},
     tools::presets,
@@ -26,14 +26,15 @@ pub fn dispatch(context: &Context, sandbox: Option<&str>, command: Policy) -> Re
         Policy::Check(arguments) => check(context, sandbox, arguments),
         Policy::Allow(arguments) => edit::rule(context, sandbox, Action::Allow, &arguments),
         Policy::Deny(arguments) => edit::rule(context, sandbox, Action::Deny, &arguments),
-        Policy::Add { services } => edit::add(context, sandbox, &services),
+        Policy::Add { services, project } => edit::add(context, sandbox, &services, project),
         Policy::Remove { service } => edit::remove(context, sandbox, &service),
         Policy::Suggest { apply, since } => edit::suggest(context, sandbox, apply, since),
         Policy::Diff { against } => edit::diff(context, sandbox, against.as_deref()),
         Policy::Import { file } => import::import(context, sandbox, &file),
         Policy::Schema => import::schema(),
         Policy::Test => test(context),
-        Policy::Preset(Preset::List) => edit::list(context, presets::ALL),
+        Policy::Preset(Preset::List) => edit::list(context, PRESETS),
+        Policy::Preset(Preset::Convert) => edit::convert(context, sandbox),
         Policy::Reload => reload(context),
         Policy::Preset(Preset::Apply { name }) => apply_preset(context, sandbox, &name),
     }
@@ -58,11 +59,19 @@ pub fn edited(context: &Context, message: &str) -> Result<Option<String>> {
 }
 
 pub fn view(context: &Context, loaded: &Loaded, policy: &crate::policy::Policy) -> Result<View> {
-    View::new(policy, &HostContext::new(&context.home, None, loaded, &Account::current()?)?, &[])
+    View::new(policy, &HostContext::new(&context.home, None, loaded, &Account::current()?)?, &[], "")
 }
 
 fn validate(context: &Context) -> Result<u8> {
-    let loaded = context.folder()?.load();
+    let mut loaded = context.folder()?.load();
+    if let Some(policy) = loaded.set.as_ref().and_then(|set| set.get(None).ok())
+        && let Some(file) = context.project_file()
+        && let Ok(Some(text)) = &file.text
+        && let Err(problems) = policy.with_project(&file.layer_of(text), &loaded.folder)
+    {
+        loaded.problems.0.extend(problems.0);
+        loaded.set = None;
+    }
     let message = loaded.set.as_ref().map(|set| {
         format!(
             "the policy is valid: {} in {}",
@@ -124,7 +133,7 @@ fn conclude(context: &Context, outcome: &Reloaded) -> Result<u8> {
 
 fn check(context: &Context, sandbox: Option<&str>, arguments: Check) -> Result<u8> {
     let loaded = context.folder()?.load();
-    let policy = loaded.valid()?.get(sandbox)?;
+    let policy = &context.policy_here(&loaded, sandbox)?;
     let word = |allowed| if allowed { Action::Allow } else { Action::Deny };
     let line = |allowed, subject: &str, rule: &str| {
         format!(
@@ -146,6 +155,12 @@ fn check(context: &Context, sandbox: Option<&str>, arguments: Check) -> Result<u
         context.print(&verdict, || {
             let source =
                 if verdict.source.is_empty() { String::new() } else { format!(" ({})", verdict.source) };
+            let is_layered = policy.extends.is_some() || policy.project_file.is_some();
+            let layer = verdict
+                .layer
+                .filter(|_| is_layered)
+                .map(|layer| format!(" — layer: {layer}"))
+                .unwrap_or_default();
             let note = match verdict.hint.as_str() {
                 "" if verdict.inspected && probe.method.is_none() && probe.path.is_none() => {
                     "\neach request is checked: try --method and --path".into()
@@ -154,7 +169,7 @@ fn check(context: &Context, sandbox: Option<&str>, arguments: Check) -> Result<u
                 hint => format!("\nto allow it: {hint}"),
             };
             format!(
-                "[{}] {probe} — sandbox: {} — rule: {}{source}{note}",
+                "[{}] {probe} — sandbox: {} — rule: {}{source}{layer}{note}",
                 verdict.decision, verdict.sandbox, verdict.rule
             )
         })?;
@@ -165,7 +180,7 @@ fn check(context: &Context, sandbox: Option<&str>, arguments: Check) -> Result<u
             format!("env.{}={} ({})", rule.action, rule.pattern, rule.source)
         });
         let source = rule.map(|rule| rule.source.to_string());
-        context.print(&json!({ "env": name, "decision": word(allowed), "allowed": allowed, "rule": label, "source": source }), || line(allowed, &name, &label))?;
+        context.print(&json!({ "env": name, "decision": word(allowed), "allowed": allowed, "rule": label, "source": source, "layer": rule.map(|rule| rule.layer) }), || line(allowed, &name, &label))?;
         allowed
     } else {
         let view = view(context, &loaded, policy)?;

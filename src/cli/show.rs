@@ -20,7 +20,7 @@ pub fn policy(context: &Context, sandbox: Option<&str>, active: bool) -> Result<
         None => context.folder()?.load(),
     };
     let set = loaded.valid()?;
-    let policy = set.get(sandbox)?;
+    let policy = &*context.policy_here(&loaded, sandbox)?;
     let private_home = super::policy::view(context, &loaded, policy).ok().and_then(|view| view.private_home);
     let mut value = json!(policy);
     value["filesystem"]["baseline"] = json!(SYSTEM);
@@ -38,12 +38,19 @@ pub fn policy(context: &Context, sandbox: Option<&str>, active: bool) -> Result<
         format!(
             "sandbox {} ({})\n\n{}\n{}\n{}{others}",
             policy.name,
-            policy.file,
+            layers(policy),
             network(policy),
             files(policy, &home),
             rest(policy)
         )
     })
+}
+
+/// From the lowest to the highest.
+fn layers(policy: &Policy) -> String {
+    let preset = policy.extends.iter().map(|name| format!("preset {name}"));
+    let files = [&policy.file].into_iter().chain(&policy.project_file).map(|file| file.to_string());
+    preset.chain(files).collect::<Vec<_>>().join(", then ")
 }
 
 fn network(policy: &Policy) -> String {
@@ -61,6 +68,7 @@ fn network(policy: &Policy) -> String {
             rule.host.to_string(),
             ports,
             rule.conditions(),
+            rule.layer.to_string(),
             rule.source.to_string(),
             rule.comment.clone().unwrap_or_default(),
         ]
@@ -74,11 +82,14 @@ fn network(policy: &Policy) -> String {
 }
 
 fn files(policy: &Policy, home: &str) -> String {
-    let rows = policy
-        .filesystem
-        .rules
-        .iter()
-        .map(|rule| [rule.access.to_string(), rule.path.clone(), rule.source.to_string()]);
+    let rows = policy.filesystem.rules.iter().map(|rule| {
+        let note = match (rule.git_ignored, rule.path == "." && policy.filesystem.in_project) {
+            (true, _) => " (where git ignores it)",
+            (_, true) => " (the project)",
+            _ => "",
+        };
+        [rule.mode(), format!("{}{note}", rule.path), rule.layer.to_string(), rule.source.to_string()]
+    });
     let baseline: String = SYSTEM.chunks(5).map(|paths| format!("    {}\n", paths.join(" "))).collect();
     let default = if policy.filesystem.show_host { "allow (read-only)" } else { "deny" };
     format!(
@@ -117,6 +128,8 @@ fn rest(policy: &Policy) -> String {
         ("commands:", commands),
         ("limits:", limits.into_iter().flatten().collect::<Vec<_>>().join(", ")),
         ("providers:", names(&policy.providers)),
+        ("set-up:", policy.filesystem.setup.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")),
+        ("ssh:", policy.ssh.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")),
     ];
     table("", rows.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| [name.into(), text]))
 }

@@ -1,11 +1,9 @@
 //! `doctor` and `cleanup`.
 
-use std::io::{self, IsTerminal};
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
-use super::{Context, say, table};
+use super::{Context, confirm, say, table};
 use crate::{
     os::text::counted,
     tools::{
@@ -54,12 +52,7 @@ pub fn cleanup(context: &Context, dry_run: bool, yes: bool) -> Result<u8> {
     if !context.json {
         say!("{}", text.trim_end());
     }
-    if !yes {
-        ensure!(io::stdin().is_terminal(), "nothing was removed; with no terminal to ask at, pass --yes");
-        eprint!("Remove {}? [y/N] ", counted(plan.remove.len(), "item"));
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was removed");
-    }
+    confirm(yes, &format!("Remove {}?", counted(plan.remove.len(), "item")), "nothing was removed")?;
     let removed = plan.carry_out(&context.home, jailer)?;
     context.print(&json!({ "removed": removed, "keep": plan.keep }), || {
         format!("removed {}; `openshell logs policy --all` has the receipt", counted(removed.len(), "item"))

@@ -88,7 +88,13 @@ impl Home {
         self.runs().join(format!("{run}.{extension}"))
     }
 
+    /// For what is made for one run's file tree.
+    pub fn run_folder(&self, run: &str) -> PathBuf {
+        crate::os::paths::RealPath::follow(&self.run_file(run, "files")).end
+    }
+
     pub fn remove_run_files(&self, run: &str) {
+        drop(crate::os::paths::remove_tree(&self.run_folder(run)));
         ["names", "sock"].iter().for_each(|extension| drop(fs::remove_file(self.run_file(run, extension))));
     }
 

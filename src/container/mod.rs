@@ -155,6 +155,7 @@ pub fn attach(
         cgroup: built.cgroup,
         cgroup_folder: built.cgroup_folder,
         init: 0,
+        project: None,
         search: crate::dns::ResolvConf::parse(built.resolver.as_bytes()).search.unwrap_or_default(),
     };
     let (handoff, (ours, theirs)) = (Handoff::from_descriptors(info.capture, descriptors)?, Channel::pair()?);

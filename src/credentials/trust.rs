@@ -19,9 +19,10 @@ pub struct Trust {
 
 impl Trust {
     /// Where distributions keep their bundle.
-    pub const BUNDLES: [&str; 4] = [
+    pub const BUNDLES: [&str; 5] = [
         "/etc/ssl/certs/ca-certificates.crt",
         "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
         "/etc/ssl/ca-bundle.pem",
         "/etc/ssl/cert.pem",
     ];

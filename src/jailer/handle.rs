@@ -93,6 +93,11 @@ impl Jailer {
         self.channel.lock().ask::<()>(&RunRequest::Socket { v6 }, &[])?.1.pop().context("the run has ended")
     }
 
+    /// For `RunRequest::Remount` and `RunRequest::Mask`.
+    pub fn guard(&self, request: &RunRequest) -> Result<()> {
+        self.channel.lock().ask::<()>(request, &[]).map(drop)
+    }
+
     /// Ends the run, and waits until nothing is left of it. The error says why the jailer ended it sooner.
     pub fn finish(&self) -> Result<()> {
         let channel = self.channel.lock();

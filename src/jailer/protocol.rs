@@ -73,6 +73,8 @@ pub struct Plan {
     pub sockets: Vec<PathBuf>,
     /// The only files that may be executed, if there is a list.
     pub executables: Option<Vec<PathBuf>>,
+    /// Whether `RunRequest::Mask` may come.
+    pub masks_later: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -113,6 +115,14 @@ pub enum Entry {
     Memory {
         mode: u32,
     },
+    /// A folder that holds only the steps beneath it, and can't be written.
+    Sealed,
+    /// A host folder whose changes go to `upper`. Where overlayfs can't do that, it is read-only.
+    Overlay {
+        lower: PathBuf,
+        upper: PathBuf,
+        work: PathBuf,
+    },
     Link(PathBuf),
     Text(String),
     Proc,
@@ -125,7 +135,7 @@ pub enum Entry {
     },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Guard {
     /// Can't be renamed or removed.
     Pin,
@@ -133,6 +143,11 @@ pub enum Guard {
     /// Read-only, and may be executed although all around it may not.
     Program,
     Mask,
+    /// Shows what is at `source` inside, whenever both exist. The folders in `except` stay the host's.
+    Cover {
+        source: PathBuf,
+        except: Vec<PathBuf>,
+    },
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -143,6 +158,8 @@ pub struct Built {
     /// Empty for a rootless run with no limits.
     pub cgroup: String,
     pub cgroup_folder: PathBuf,
+    /// The overlays that are read-only, each with the reason.
+    pub failed_overlays: Vec<(PathBuf, String)>,
     /// A container's resolv.conf.
     pub resolver: String,
 }
@@ -152,6 +169,10 @@ pub struct Built {
 pub enum RunRequest {
     /// Answered with a new TCP socket of the run's network namespace.
     Socket { v6: bool },
+    /// Answered once every guard that can be placed is in place.
+    Remount,
+    /// The same, with a mask on one more path inside.
+    Mask(PathBuf),
 }
 
 /// To process 1, with the descriptors of standard input, output and error.

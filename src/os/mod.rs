@@ -3,6 +3,7 @@
 pub mod cgroup;
 pub mod channel;
 pub mod datagram;
+pub mod exact;
 pub mod logging;
 pub mod mounts;
 pub mod namespaces;
@@ -10,6 +11,7 @@ pub mod netlink;
 pub mod nftables;
 pub mod paths;
 pub mod privilege;
+pub mod program;
 pub mod raw;
 pub mod seccomp;
 pub mod signals;
@@ -36,10 +38,19 @@ pub fn raise_file_limit() -> u64 {
 pub fn wait_readable<const N: usize>(
     descriptors: [Option<std::os::fd::BorrowedFd>; N],
 ) -> std::io::Result<[bool; N]> {
+    wait_readable_within(descriptors, std::time::Duration::MAX)
+}
+
+/// The same, but none is ready if the time is up first.
+pub fn wait_readable_within<const N: usize>(
+    descriptors: [Option<std::os::fd::BorrowedFd>; N],
+    time: std::time::Duration,
+) -> std::io::Result<[bool; N]> {
     use rustix::event::{PollFd, PollFlags, poll};
+    let time = time.try_into().ok();
     let mut polled: Vec<_> =
         descriptors.iter().flatten().map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();
-    rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
+    rustix::io::retry_on_intr(|| poll(&mut polled, time.as_ref()))?;
     let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
     Ok(descriptors.map(|fd| fd.is_some() && ready.next() == Some(true)))
 }
@@ -49,10 +60,7 @@ pub fn is_readable_within(
     descriptor: std::os::fd::BorrowedFd,
     time: std::time::Duration,
 ) -> std::io::Result<bool> {
-    use rustix::event::{PollFd, PollFlags, poll};
-    let time = time.try_into().map_err(std::io::Error::other)?;
-    let mut polled = [PollFd::from_borrowed_fd(descriptor, PollFlags::IN)];
-    Ok(rustix::io::retry_on_intr(|| poll(&mut polled, Some(&time)))? > 0)
+    Ok(wait_readable_within([Some(descriptor)], time)?[0])
 }
 
 /// Starts a session of its own, with no streams and in no folder that anyone may want to unmount.

@@ -137,6 +137,23 @@ pub fn write_whole_if(
     written.and_then(rename).inspect_err(|_| drop(fs::remove_file(&temporary)))
 }
 
+/// Removes a folder of ours with all in it, even folders that have no permissions, as overlayfs leaves them.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    fn open_up(folder: &Path) {
+        if folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700)).ok();
+            entries(folder).for_each(|inner| open_up(&inner));
+        }
+    }
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            open_up(path);
+            fs::remove_dir_all(path)
+        }
+        result => result,
+    }
+}
+
 /// Whether the name is one that `write_whole` gives a file before it renames it.
 pub fn is_unfinished(path: &Path) -> bool {
     let id = path.file_name().and_then(|name| name.to_str()?.strip_prefix('.')?.strip_suffix(".tmp"));

@@ -91,6 +91,14 @@ pub fn lower(capability: CapabilitySet) -> io::Result<()> {
     Ok(thread::set_capabilities(None, CapabilitySets { effective: held.effective - capability, ..held })?)
 }
 
+/// Calls `work` with the capabilities that acting as another account has lowered.
+pub fn with_all_capabilities<T>(work: impl FnOnce() -> T) -> io::Result<T> {
+    let held = thread::capabilities(None)?;
+    thread::set_capabilities(None, CapabilitySets { effective: held.permitted, ..held })?;
+    let result = work();
+    Ok(thread::set_capabilities(None, held).map(|()| result)?)
+}
+
 pub fn stop_acting() {
     unistd::setfsuid(Uid::from_raw(0));
 }

@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Builtin, HostPattern, Network, Probe, RequestPath, Rule, model::Strength};
+use super::{Action, Builtin, HostPattern, Layer, Network, Probe, RequestPath, Rule, model::Strength};
 use crate::{
     net::{Host, Name, PortSet, embedded_v4, is_internal},
     yaml::Source,
@@ -102,21 +102,19 @@ impl Network {
             && rules.iter().any(|rule| rule.ports.contains(query.port) && rule.reads_requests());
         rules.retain(|rule| applies(rule, query));
 
-        // Until there is a request, a rule with methods or paths may or may not match.
-        let certain = |rule: &Rule| query.request.is_some() || !rule.filters_requests();
-        rules.sort_by_key(|rule| (precedence(rule), !certain(rule)));
-        let filtered = rules.first().is_some_and(|rule| !certain(rule));
+        let project: Vec<_> = rules.extract_if(.., |rule| rule.layer == Layer::Project).collect();
         let keyed = self.keyed.iter().any(|(host, port)| *port == query.port && host.matches(query.host));
-        let inspect = read || filtered || keyed || rules.iter().any(|rule| rule.inspect);
-        let Some(winner) = rules.iter().find(|rule| certain(rule) || rule.action != Action::Deny) else {
+        let [own, project] = [rules, project].map(|rules| Ruling::among(rules, query));
+        let filtered = own.filtered || project.filtered;
+        let inspect = read || filtered || keyed || own.inspect || project.inspect;
+        let Some(winner) = stricter(own.winner, project.winner) else {
             return Decision { inspect, filtered, ..self.fall_back(query) };
         };
-        let tied = || rules.iter().filter(|rule| precedence(rule) == precedence(winner));
         Decision {
             outcome: winner.action.into(),
             reason: Reason::Rule(Arc::clone(winner)),
-            private: tied().any(|rule| rule.private) || query.host.is_loopback(),
-            any_protocol: tied().any(|rule| rule.any_protocol),
+            private: own.private || project.private || query.host.is_loopback(),
+            any_protocol: own.any_protocol || project.any_protocol,
             inspect,
             filtered,
         }
@@ -125,13 +123,16 @@ impl Network {
     /// Why the host of a query that passed may not be dialled at `address`. `own` marks this machine's own.
     pub fn refuses(&self, query: &Query, decision: &Decision, address: IpAddr, own: bool) -> Option<Reason> {
         let spellings = spellings(address);
-        let rules = spellings.iter().flatten().flat_map(|address| self.index.covering(*address));
+        let rules = || spellings.iter().flatten().flat_map(|address| self.index.covering(*address));
         let named = matches!(query.host, Host::Name(_));
         // No request is read on an address rule's behalf when a name leads there, so its filters can only deny.
         let usable =
             |rule: &Rule| applies(rule, query) && !(rule.filters_requests() && rule.action != Action::Deny);
-        let best = rules.filter(|rule| named && usable(rule)).min_by_key(|rule| precedence(rule));
-        let granted = match best {
+        let best = |of_project: bool| {
+            let rules = rules().filter(|rule| (rule.layer == Layer::Project) == of_project);
+            rules.filter(|rule| named && usable(rule)).min_by_key(|rule| precedence(rule))
+        };
+        let granted = match stricter(best(false), best(true)) {
             Some(rule) if rule.action == Action::Deny => return Some(Reason::Rule(rule.clone())),
             Some(rule) => rule.action == Action::Allow,
             None => !named && matches!(decision.reason, Reason::Rule(_)),
@@ -215,9 +216,47 @@ impl Network {
     }
 }
 
+/// What the rules of the user and the preset say, or what those of a project do.
+#[derive(Default)]
+struct Ruling<'r> {
+    winner: Option<&'r Arc<Rule>>,
+    private: bool,
+    any_protocol: bool,
+    inspect: bool,
+    filtered: bool,
+}
+
+impl<'r> Ruling<'r> {
+    /// `rules` all apply to the query.
+    fn among(mut rules: Vec<&'r Arc<Rule>>, query: &Query) -> Self {
+        // Until there is a request, a rule with methods or paths may or may not match.
+        let certain = |rule: &Rule| query.request.is_some() || !rule.filters_requests();
+        rules.sort_by_key(|rule| (precedence(rule), !certain(rule)));
+        let winner = rules.iter().copied().find(|rule| certain(rule) || rule.action != Action::Deny);
+        let tied = || {
+            rules.iter().filter(|rule| winner.is_some_and(|winner| precedence(rule) == precedence(winner)))
+        };
+        Self {
+            winner,
+            private: tied().any(|rule| rule.private),
+            any_protocol: tied().any(|rule| rule.any_protocol),
+            inspect: rules.iter().any(|rule| rule.inspect),
+            filtered: rules.first().is_some_and(|rule| !certain(rule)),
+        }
+    }
+}
+
+/// Of the user's or the preset's deciding rule, and a project's. The user's "always" answers a project's ask too.
+fn stricter<'r>(own: Option<&'r Arc<Rule>>, project: Option<&'r Arc<Rule>>) -> Option<&'r Arc<Rule>> {
+    match own.zip(project) {
+        Some((own, project)) if own.approved && project.action == Action::Ask => Some(own),
+        _ => own.into_iter().chain(project).min_by_key(|rule| rule.action),
+    }
+}
+
 /// The lowest wins.
-pub(super) fn precedence(rule: &Rule) -> (Reverse<u16>, Strength) {
-    (Reverse(rule.host.rank()), rule.strength())
+fn precedence(rule: &Rule) -> (Reverse<Layer>, Reverse<u16>, Strength) {
+    (Reverse(rule.layer), Reverse(rule.host.rank()), rule.strength())
 }
 
 fn spellings(address: IpAddr) -> [Option<IpAddr>; 2] {

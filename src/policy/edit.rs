@@ -5,11 +5,14 @@ use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 
-use super::{Action, Folder, Loaded, NewRule, Policy, Rule};
+use super::{Access, Action, Folder, Layer, Loaded, NewRule, Policy, Rule};
 use crate::{
-    net::PortSet,
+    net::{PortSet, Target},
     os::paths::{tidy, write_whole_if},
-    yaml::edit::{self, Item},
+    yaml::{
+        edit::{self, Item},
+        quote,
+    },
 };
 
 /// One sandbox's files, with changes that are not yet on disk.
@@ -67,8 +70,9 @@ impl Draft {
                 .iter()
                 .filter(|rule| rule.host == new.host && rule.ports.overlaps(&new.ports))
         };
+        let own = || same_host().filter(|rule| rule.layer == Layer::User);
         for rule in
-            same_host().filter(|rule| rule.strength() < super::model::Strength::of(new.action, new.approved))
+            own().filter(|rule| rule.strength() < super::model::Strength::of(new.action, new.approved))
         {
             let old = NewRule::from(&**rule);
             let same_reach =
@@ -88,10 +92,54 @@ impl Draft {
             NewRule { ports: new.ports.clone(), comment: new.comment.clone(), ..NewRule::from(&***rule) }
                 == *new
         };
-        if !same_host().filter(has).any(|rule| rule.ports.covers(&new.ports)) {
+        // A preset's rule does not count once the user's own wildcard has outranked it.
+        let outranked = new.host.exact().is_none_or(|host| {
+            policy
+                .network
+                .rules_for(&host)
+                .iter()
+                .any(|rule| rule.layer == Layer::User && rule.action != new.action)
+        });
+        let mut present = same_host().filter(has).filter(|rule| rule.layer == Layer::User || !outranked);
+        if !present.any(|rule| rule.ports.covers(&new.ports)) {
             self.append(&policy.file, new.action, std::slice::from_ref(new))?;
         }
         Ok(())
+    }
+
+    /// Adds a rule on a path to the sandbox's own file, unless it has it already.
+    pub fn add_path(&mut self, path: &str, access: Access) -> Result<()> {
+        let policy = self.policy.clone();
+        let own =
+            || policy.filesystem.rules.iter().filter(|rule| rule.layer == Layer::User && rule.path == path);
+        if own().any(|rule| {
+            rule.access.with(access) == rule.access
+                && (rule.access == Access::Deny) == (access == Access::Deny)
+        }) {
+            return Ok(());
+        } else if let Some(deny) = own().find(|rule| rule.access == Access::Deny) {
+            bail!("{} would still win; remove that rule first", deny.label());
+        }
+        let (list, extra) = match access {
+            Access::Deny => ("deny", ("optional", "true".into())),
+            access => ("allow", ("mode", access.to_string())),
+        };
+        let item = [Item::Fields(vec![("path", quote(path)), extra])];
+        self.rewrite(&policy.file, |text| edit::append(text, &["filesystem", list], &item))
+    }
+
+    /// Lets runs sign in to a server with the user's ssh-agent.
+    pub fn add_ssh(&mut self, server: &Target) -> Result<()> {
+        if self.policy.ssh.contains(server) {
+            return Ok(());
+        }
+        let item = [Item::Scalar(quote(&server.to_string()))];
+        self.rewrite(&self.policy.file.clone(), |text| edit::append(text, &["ssh"], &item))
+    }
+
+    /// The sandbox's own file, with the changes so far.
+    pub fn text(&self) -> Option<String> {
+        self.changed.get(&*self.policy.file).cloned().unwrap_or_else(|| self.original(&self.policy.file))
     }
 
     /// For an allow with conditions, one with none on the same host and some of its ports.
@@ -205,7 +253,7 @@ impl Draft {
             .or_else(|| fs::read_to_string(self.loaded.folder.path.join(file)).ok())
     }
 
-    fn rewrite(&mut self, file: &str, change: impl FnOnce(&str) -> Option<String>) -> Result<()> {
+    pub fn rewrite(&mut self, file: &str, change: impl FnOnce(&str) -> Option<String>) -> Result<()> {
         let text = self.changed.get(file).cloned().unwrap_or_else(|| self.original(file));
         let changed = text.and_then(|text| change(&text)).ok_or_else(|| anyhow!("that list of {file} is shared or nested in a way that can't be edited safely; change it by hand"))?;
         self.changed.insert(file.into(), Some(changed));

@@ -2,18 +2,19 @@
 
 use serde::Serialize;
 
-use super::{Action, Globs, model::as_text};
+use super::{Action, Globs, Layer, model::as_text};
 use crate::yaml::Source;
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Env {
     pub rules: Vec<EnvRule>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct EnvRule {
     pub action: Action,
     pub pattern: Globs,
+    pub layer: Layer,
     #[serde(serialize_with = "as_text")]
     pub source: Source,
 }
@@ -22,12 +23,18 @@ impl Env {
     /// What passes when a policy has no `env` section.
     pub const IMPLIED: [&str; 3] = ["HOME", "PATH", "LANG"];
 
-    /// The deciding rule: an allow of the exact name, else a deny, else an allow. With none, it is withheld.
+    /// The deciding rule: a deny, unless an allow of the exact name outranks it; else an allow. With none, the variable
+    /// is withheld.
     pub fn decide(&self, name: &str) -> Option<&EnvRule> {
-        let of = |action| self.rules.iter().filter(move |rule| rule.action == action);
-        of(Action::Allow)
-            .find(|rule| rule.pattern.written == [name])
-            .or_else(|| of(Action::Deny).find(|rule| rule.pattern.matches(name) != Some(false)))
+        let of = |action| self.rules.iter().rev().filter(move |rule| rule.action == action);
+        let exact = || of(Action::Allow).filter(|rule| rule.pattern.written == [name]);
+        let outranks = |allow: &EnvRule, deny: &EnvRule| {
+            allow.layer == deny.layer || (allow.layer, deny.layer) == (Layer::User, Layer::Preset)
+        };
+        of(Action::Deny)
+            .filter(|rule| rule.pattern.matches(name) != Some(false))
+            .find(|deny| !exact().any(|allow| outranks(allow, deny)))
+            .or_else(|| exact().next())
             .or_else(|| of(Action::Allow).find(|rule| rule.pattern.matches(name) == Some(true)))
     }
 

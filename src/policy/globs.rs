@@ -5,7 +5,7 @@ use std::{fmt, path::Path, sync::OnceLock};
 use globset::{Glob, GlobBuilder, GlobSet};
 
 /// `*` stays within a path segment, and `**` crosses them. Compiled on first use, so loading stays quick.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Globs {
     /// As the policy has them.
     pub written: Vec<String>,

@@ -13,7 +13,7 @@ use crate::net::{Host, Name};
 
 type Rules = Vec<Arc<Rule>>;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Index {
     names: HashMap<Name, Rules>,
     /// By the text after the last `*`, then by the text before the first.
@@ -24,7 +24,7 @@ pub struct Index {
 }
 
 /// A table that is asked for the start or the end of a name, at only the lengths that its keys have.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct Affixes<T> {
     table: HashMap<Box<str>, T>,
     lengths: BTreeSet<usize>,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Action, Globs, HostPattern, Outcome, Policy, Rule};
+use super::{Action, Globs, HostPattern, Layer, Outcome, Policy, Rule};
 use crate::{
     net::PortSet,
     yaml::{Problem, Problems, Severity},
@@ -34,7 +34,9 @@ pub fn check(policy: &Policy, problems: &mut Problems) -> usize {
     for rule in policy.network.rules.iter().filter(|rule| rule.action != Action::Allow) {
         stronger.entry(&rule.host).or_default().push(rule);
     }
-    for rule in policy.network.rules.iter().filter(|rule| rule.action != Action::Deny) {
+    for rule in
+        policy.network.rules.iter().filter(|rule| rule.action != Action::Deny && rule.layer != Layer::Preset)
+    {
         if let Some(rival) = stronger.get(&rule.host).and_then(|rivals| beaten_by(rivals, rule)) {
             let message = format!("this rule can never win: {} at {} covers it", rival.label(), rival.source);
             problems.push(Problem::new(
@@ -55,6 +57,7 @@ fn beaten_by<'a>(rivals: &[&'a Rule], rule: &Rule) -> Option<&'a Rule> {
 
     rivals.retain(|rival| {
         rival.strength() < rule.strength()
+            && (rival.layer, rule.layer) != (Layer::Preset, Layer::User)
             && rival.ports.overlaps(&rule.ports)
             && covers(rival, rule.programs(), &rule.methods, rule.path_patterns())
     });

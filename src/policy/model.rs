@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Env, Files, Globs, HostPattern, Limits, index::Index};
+use super::{Env, Files, Globs, HostPattern, Layer, Limits, index::Index};
 use crate::{
     net::{PortSet, Target},
     yaml::Source,
@@ -18,11 +18,15 @@ pub struct PolicySet {
     pub sandboxes: BTreeMap<Arc<str>, Arc<Policy>>,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Policy {
     #[serde(rename = "sandbox")]
     pub name: Arc<str>,
     pub file: Arc<str>,
+    /// The preset beneath its file.
+    pub extends: Option<String>,
+    /// The project's file, if that is a layer of it.
+    pub project_file: Option<Arc<str>>,
     /// False for the empty policy that a run gets once no file defines its sandbox any more.
     #[serde(skip)]
     pub is_defined: bool,
@@ -36,11 +40,13 @@ pub struct Policy {
     pub commands: Option<Vec<Listed>>,
     pub limits: Limits,
     pub providers: Vec<Listed>,
+    /// The servers that the user's ssh-agent signs in to for a run.
+    pub ssh: Vec<Target>,
     #[serde(skip)]
     pub tests: Vec<Expectation>,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Network {
     pub default: Action,
     #[serde(skip)]
@@ -73,7 +79,7 @@ pub enum Action {
     Allow,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Rule {
     pub action: Action,
     pub host: HostPattern,
@@ -96,6 +102,7 @@ pub struct Rule {
     pub provider: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
+    pub layer: Layer,
     #[serde(serialize_with = "as_text")]
     pub source: Source,
 }
@@ -145,7 +152,7 @@ impl Probe {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Expectation {
     pub action: Action,
     pub probe: Probe,
@@ -179,8 +186,8 @@ impl Policy {
         let names = |list: &[Listed]| list.iter().map(|item| item.name.clone()).collect::<Vec<_>>();
         let files = |Self { filesystem, .. }: &Self| {
             let rules: Vec<_> =
-                filesystem.rules.iter().map(|rule| (rule.path.clone(), rule.access)).collect();
-            (filesystem.show_host, filesystem.ephemeral_home, rules)
+                filesystem.rules.iter().map(|rule| (rule.path.clone(), rule.mode())).collect();
+            (filesystem.show_host, filesystem.home, filesystem.in_project, filesystem.setup.clone(), rules)
         };
         let variables = |policy: &Self| {
             policy
@@ -196,6 +203,7 @@ impl Policy {
             ("commands", self.commands.as_deref().map(names) != new.commands.as_deref().map(names)),
             ("limits", self.limits != new.limits),
             ("providers", names(&self.providers) != names(&new.providers)),
+            ("ssh", self.ssh != new.ssh),
             ("the trusted certificates", new.network.inspects && !self.network.inspects),
         ];
         parts.into_iter().filter(|(_, differs)| *differs && new.is_defined).map(|(name, _)| name).collect()
@@ -256,6 +264,7 @@ impl Rule {
             approved: false,
             provider: None,
             comment: None,
+            layer: Layer::User,
             source,
         }
     }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Action, Builtin, Outcome, Policy, Probe, Reason, RequestPath, Rule};
+use super::{Action, Builtin, Layer, Outcome, Policy, Probe, Reason, RequestPath, Rule};
 use crate::{
     net::{Host, Target},
     os::text::{is_unsafe, shell_word},
@@ -21,6 +21,8 @@ pub struct Verdict {
     pub allowed: bool,
     pub rule: String,
     pub source: String,
+    /// That of the rule, if a rule decided.
+    pub layer: Option<Layer>,
     pub hint: String,
     pub inspected: bool,
 }
@@ -38,6 +40,7 @@ impl Policy {
             allowed: decision.outcome.passes(),
             rule: decision.reason.label(),
             source: decision.reason.source().map(ToString::to_string).unwrap_or_default(),
+            layer: if let Reason::Rule(rule) = &decision.reason { Some(rule.layer) } else { None },
             hint: if decision.outcome == Outcome::Allow {
                 String::new()
             } else {
@@ -62,6 +65,10 @@ impl Policy {
         };
         let command = |target, flags| self.command(target, flags);
         match (target, reason) {
+            (Some(target), Reason::Rule(rule)) if rule.layer == Layer::Preset => allow(target),
+            (_, Reason::Rule(rule)) if rule.layer == Layer::Project => {
+                format!("remove or narrow the {} rule at {}", rule.action, rule.source)
+            }
             (Some(target), Reason::Rule(rule)) if rule.action == Action::Deny => {
                 let narrower = rule.host.exact().is_none() && rule.host.matches(&target.host);
                 if narrower {

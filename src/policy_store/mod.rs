@@ -33,7 +33,7 @@ pub struct PolicyStore {
 }
 
 /// Puts new policies in force for what is running. Returns remarks for the log.
-type Enforce = dyn Fn(&PolicySet) -> Vec<String> + Send + Sync;
+type Enforce = dyn Fn(&PolicySet, &Folder) -> Vec<String> + Send + Sync;
 
 #[derive(Default, Clone)]
 pub struct InForce {
@@ -138,7 +138,7 @@ impl Hold<'_> {
         let old = std::mem::replace(&mut *store.in_force.lock(), Arc::new(new));
         store.audit.faults.set(Part::Policy, None);
         let rules = format!("{} in force", counted(set.rule_count(), "network rule"));
-        let message = [vec![rules], (store.enforce)(&set)].concat().join("; ");
+        let message = [vec![rules], (store.enforce)(&set, &folder)].concat().join("; ");
         if fingerprint != old.fingerprint {
             store.save(&folder);
         }

@@ -13,6 +13,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use tokio::io::{Interest, ReadBuf};
 
@@ -34,8 +35,12 @@ thread_local! {
 }
 
 /// Relays until both directions have ended. Dropping the sockets then completes the ending.
-pub async fn both_ways(client: &Socket, server: &Socket, client_gone: impl Future<Output = ()>) {
-    let Ok(()) = both_ways_after::<Infallible>(client, server, async { Ok(()) }, async {}, client_gone).await;
+pub fn both_ways(
+    client: &Socket,
+    server: &Socket,
+    client_gone: impl Future<Output = ()>,
+) -> impl Future<Output = ()> {
+    both_ways_after::<Infallible>(client, server, async { Ok(()) }, async {}, client_gone).map(drop)
 }
 
 /// As `both_ways`, with a step before each direction starts. An error from `before_upload` ends the relay, and
@@ -55,9 +60,12 @@ pub async fn both_ways_after<E>(
         before_download.await;
         Ok(copy(server, client).await)
     });
+    // The ending is boxed, so that an idle connection does not carry its state.
     match select(upload, download).await {
-        Either::Left((first, download)) => finish(first?, client, server, download, client_gone).await?,
-        Either::Right((first, upload)) => finish(first?, server, client, upload, pending()).await?,
+        Either::Left((first, download)) => {
+            Box::pin(finish(first?, client, server, download, client_gone)).await?
+        }
+        Either::Right((first, upload)) => Box::pin(finish(first?, server, client, upload, pending())).await?,
     }
     if client.was_reset() || server.was_reset() {
         client.reset_on_close();

@@ -6,7 +6,7 @@ use super::Runtime;
 use crate::{
     authorize::{Question, Scope},
     net::PortSet,
-    policy::{Action, Change, NewRule},
+    policy::{Action, Change, Layer, NewRule},
 };
 
 impl Runtime {
@@ -52,7 +52,9 @@ fn rule_for(question: &Question, allow: bool) -> NewRule {
             private: asking.private,
             any_protocol: asking.any_protocol && question.request.is_none(),
             // The ask rule stays, for all that this question did not show.
-            approved: asking.host == rule.host || asking.host.exact().is_some(),
+            approved: asking.host == rule.host
+                || asking.host.exact().is_some()
+                || asking.layer == Layer::Project,
             ..rule
         };
     }

@@ -52,7 +52,7 @@ impl Runtime {
             home.clone(),
             source,
             audit.clone(),
-            Box::new(move |set| enforced_on.enforce(set)),
+            Box::new(move |set, folder| enforced_on.enforce(set, folder)),
         )?;
         policy_store::watch(policies.clone())?;
         Ok(Arc::new(Self { home, settings, endpoints, audit, proxy, policies, runs }))
@@ -77,8 +77,9 @@ impl Runtime {
                 );
             }
         }
-        let policy = match self.policies.in_force().set.get(Some(&info.sandbox)) {
-            Ok(policy) => policy.clone(),
+        let in_force = self.policies.in_force();
+        let policy = match in_force.set.get(Some(&info.sandbox)) {
+            Ok(policy) => runs::with_project(policy, &in_force.folder, &info),
             Err(_) if fingerprint.is_none() => Arc::default(),
             Err(error) => bail!(error),
         };

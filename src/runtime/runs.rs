@@ -20,7 +20,8 @@ use crate::{
     dns::NameTable,
     jailer::handoff::{Controls, Handoff},
     os::{self, Traced, socket_table::SocketTable, text::counted},
-    policy::{Policy, PolicySet},
+    policy::{Folder, Policy, PolicySet},
+    project::trust::ProjectFile,
     proxy::Proxy,
     workload::{MemoryPool, Resources, RunInfo, RunKind, Slots, Summary, WorkerPool, Workload},
 };
@@ -137,7 +138,7 @@ impl Runs {
     }
 
     /// Gives each run its sandbox's new policy. Returns remarks for the log.
-    pub(super) fn enforce(&self, policies: &PolicySet) -> Vec<String> {
+    pub(super) fn enforce(&self, policies: &PolicySet, folder: &Folder) -> Vec<String> {
         let faults = &self.resources.audit.faults;
         if let Err(error) = self.place_proxy(policies) {
             faults.note(
@@ -148,7 +149,11 @@ impl Runs {
         let (mut remarks, mut closed) = (Vec::new(), 0);
         for run in self.all() {
             let (info, before) = (&run.workload.info, run.workload.policy());
-            let after = policies.sandboxes.get(&info.sandbox).cloned().unwrap_or_default();
+            let after = policies
+                .sandboxes
+                .get(&info.sandbox)
+                .map(|policy| with_project(policy, folder, info))
+                .unwrap_or_default();
             let fixed = before.changes_for_next_run(&after).join(", ");
             let remark = format!("changes to {fixed} apply only to the next run of {}", info.sandbox);
             if info.kind == RunKind::Command && !fixed.is_empty() && !remarks.contains(&remark) {
@@ -202,6 +207,13 @@ impl Runs {
     fn insert(&self, run: ServedRun, _tasks: JoinSet<()>) {
         self.served.lock().insert(run.workload.info.id.clone(), Entry { run: Arc::new(run), _tasks });
     }
+}
+
+/// A sandbox's policy, with the layer of the run's project as it is now.
+pub(super) fn with_project(policy: &Arc<Policy>, folder: &Folder, info: &RunInfo) -> Arc<Policy> {
+    info.project
+        .clone()
+        .map_or(policy.clone(), |place| ProjectFile::at(place).apply_or_restrict(policy, folder))
 }
 
 fn event(info: &RunInfo, kind: Notice, what: &str) -> Event {

@@ -9,15 +9,17 @@ use std::{
     },
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{
     Exit, Publish,
     backend::Candidate,
     command::Command,
-    environment::{self, Variables},
+    environment::Variables,
+    prepare::{Prepared, Scratch, prepare},
+    project::{self, Neighbours},
     run_socket::RunSocket,
-    view::{Bind, HostContext, View},
+    view::{Bind, HostContext},
 };
 use crate::{
     api::control::Registration,
@@ -28,6 +30,7 @@ use crate::{
     },
     os::{Traced, channel::Channel, privilege::Account, text::printable},
     policy::{Folder, Loaded, Policy},
+    project::guard::Watcher,
     workload::{RunInfo, RunKind, Summary},
 };
 
@@ -53,31 +56,29 @@ pub struct Finished {
 /// `backend` is settled once the policy has been found fit, so that nobody types a password in vain.
 pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -> Result<Finished> {
     let loaded = source.load();
-    let policy = valid_policy(&loaded, options.sandbox.as_deref())?;
-
-    let context = HostContext::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
-    let mut view = View::new(policy, &context, &options.binds)?;
-    let mut variables = environment::passed(policy, &view.home, &options.account.name);
-    super::placeholders::provide(home, policy, &mut view.tree, &mut variables)?;
-    variables.extend(options.variables);
-    let search_path =
-        variables.get(&OsString::from("PATH")).cloned().unwrap_or(environment::DEFAULT_PATH.into());
-    view.admit_commands(policy, &options.command[0], &search_path, home)?;
     let id = crate::jailer::run_id::new();
-    let plan = view.plan(policy, &id, &options.account)?;
-    let own_home = options.other_home.as_ref().unwrap_or(home);
-    view.writable_on_host()
-        .try_for_each(|path| own_home.record_writable(path))
-        .context("recording what the run can write")?;
-    view.notes.iter().for_each(|note| eprintln!("openshell: {}", printable(note)));
+    let _scratch = Scratch(home.run_folder(&id));
+    let context = HostContext::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
+    let Prepared { policy, project_file, mut view, variables, plan, session, signer, agent } =
+        prepare(home, &loaded, &context, &options, &id)?;
+    view.notes.iter().for_each(|note| say(note));
     let listeners = options.publish.iter().map(Publish::bind).collect::<Result<Vec<_>>>()?;
 
     let jailer = Arc::new(backend.settle(&policy.limits)?);
-    check_programs_are_visible(policy, jailer.backend)?;
+    check_programs_are_visible(&policy, jailer.backend)?;
     let (built, mut descriptors) =
         jailer.order::<Built>(Job::Run(plan.into())).context("the sandbox can't be set up")?;
     let handoff = Handoff::from_descriptors(jailer.backend, descriptors.split_off(1))?;
     let inbox = Channel::from(descriptors.remove(0));
+    if let Some((path, why)) = built.failed_overlays.first() {
+        say(&format!(
+            "{} and its like are read-only, since overlayfs does not work here: {why}",
+            path.display()
+        ));
+    }
+    let neighbours = Neighbours::list(&view, &context);
+    let late_matches = std::mem::take(&mut view.late_matches);
+    let watcher = session.map(|session| Watcher::start(session, built.init, late_matches)).transpose()?;
 
     let name =
         std::path::Path::new(&options.command[0]).file_name().unwrap_or_default().display().to_string();
@@ -96,9 +97,15 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
         cgroup_folder: built.cgroup_folder,
         init: built.init,
         search: Vec::new(),
+        project: project_file.map(|file| file.place),
     };
     let run_socket =
         Arc::new(RunSocket { jailer: jailer.clone(), inbox, variables, view, runtime: OnceLock::new() });
+    let watcher = watcher
+        .map(|watcher| project::serve_watcher(watcher, run_socket.clone(), home.clone()))
+        .transpose()?;
+    signer.into_iter().for_each(|(signer, listener)| signer.serve(listener));
+    agent.into_iter().for_each(|(agent, listener)| agent.serve(listener));
     let cut_off = Arc::new(AtomicBool::new(false));
     let stop = {
         let (run_socket, cut_off) = (run_socket.clone(), cut_off.clone());
@@ -135,6 +142,11 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
         command.run(&channel)
     })();
     let exit = jailer.finish().context("the run was ended").and(exit);
+    let report = watcher.map(|watcher| watcher.join().unwrap_or_default());
+    let exit = report
+        .as_ref()
+        .and_then(|report| report.ended.clone())
+        .map_or(exit, |why| Err(anyhow!("the run was ended: {why}")));
     let waiting = announce_long_wait();
     let summary = registration.finish(match &exit {
         Ok(Exit::Status(status)) => format!("exited with status {status}"),
@@ -143,8 +155,18 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
     });
     drop(waiting);
     command.flush();
+    let held = report
+        .as_ref()
+        .and_then(|_| project::held_note(&context, options.other_home.as_ref().unwrap_or(home)));
+    let notes = report.into_iter().flat_map(|report| report.notes);
+    notes.chain(held).chain(neighbours.and_then(|neighbours| neighbours.note())).for_each(|note| say(&note));
     ensure!(!cut_off.load(Relaxed), "the run was ended by `openshell stop --force`");
     Ok(Finished { exit: exit?, summary })
+}
+
+fn say(note: &str) {
+    std::io::Write::write_all(&mut std::io::stderr(), format!("openshell: {}\n", printable(note)).as_bytes())
+        .traced("printing a note");
 }
 
 /// Unless the result is dropped within a second, says why `run` has not returned, and lets a signal end it.
@@ -167,7 +189,7 @@ fn announce_long_wait() -> std::sync::mpsc::Sender<()> {
 }
 
 pub fn valid_policy<'l>(loaded: &'l Loaded, sandbox: Option<&str>) -> Result<&'l Arc<Policy>> {
-    Ok(loaded.valid().context("the policy has errors, so nothing was started")?.get(sandbox)?)
+    loaded.valid().context("the policy has errors, so nothing was started")?.get(sandbox)
 }
 
 pub fn check_programs_are_visible(policy: &Policy, backend: Backend) -> Result<()> {

@@ -1,14 +1,14 @@
 //! Gives a run its placeholders, and has its programs trust the sandbox's certificate authority.
 
-use std::{
-    ffi::OsStr,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::{environment::Variables, view::MountTree};
+use super::{
+    environment::{Variables, set_git},
+    view::MountTree,
+};
 use crate::{
     config::Home,
     credentials::{Registry, Trust},
@@ -66,12 +66,8 @@ fn set(variables: &mut Variables, name: &str, value: &str) {
 
 /// git reads no token from a variable. A header needs no credential helper, which `commands` might forbid.
 fn sign_git_in(variables: &mut Variables, placeholder: &str) {
-    let count = variables.get(OsStr::new("GIT_CONFIG_COUNT")).and_then(|count| count.to_str()?.parse().ok());
-    let index: u16 = count.unwrap_or(0);
     let pair = BASE64_STANDARD.encode(format!("x-access-token:{placeholder}"));
-    set(variables, "GIT_CONFIG_COUNT", &(u32::from(index) + 1).to_string());
-    set(variables, &format!("GIT_CONFIG_KEY_{index}"), "http.https://github.com/.extraHeader");
-    set(variables, &format!("GIT_CONFIG_VALUE_{index}"), &format!("Authorization: Basic {pair}"));
+    set_git(variables, "http.https://github.com/.extraHeader", &format!("Authorization: Basic {pair}"));
 }
 
 /// The system's, and those of the Java installations that PATH and JAVA_HOME lead to.

@@ -51,6 +51,6 @@ impl Drop for TemporaryHome {
         if let Ok(Some(gateway)) = Client::find(&self.0) {
             gateway.stop(true).traced("stopping the gateway");
         }
-        std::fs::remove_dir_all(&self.0.root).traced("removing the temporary home");
+        crate::os::paths::remove_tree(&self.0.root).traced("removing the temporary home");
     }
 }

@@ -106,7 +106,7 @@ impl Plan {
             match item.is_cgroup {
                 true if path.exists() => continue,
                 true => Ok(()),
-                false if path.is_dir() => fs::remove_dir_all(path),
+                false if path.is_dir() => crate::os::paths::remove_tree(path),
                 false => fs::remove_file(path),
             }
             .with_context(|| format!("removing {}", path.display()))?;

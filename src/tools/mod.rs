@@ -1,6 +1,7 @@
 //! What the command line does with policies and with the machine, apart from running things.
 
 pub mod cleanup;
+pub mod convert;
 pub mod diff;
 pub mod doctor;
 pub mod import;

@@ -7,12 +7,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crate::{
     config::Home,
     os::paths::write_whole,
-    policy::{Folder, MAIN, sandbox_name},
+    policy::{Folder, MAIN, preset, sandbox_name},
     yaml::Reader,
 };
-
-pub const ALL: &[(&str, &str)] =
-    embed!["policies/presets", ".yaml": "strict" "read-only" "standard" "openclaw" "full"];
 
 /// A file's first line, without its `#`.
 pub fn description(text: &str) -> &str {
@@ -28,7 +25,7 @@ pub fn first_use(home: &Home) -> Result<()> {
     if is_new() {
         let _lock = home.lock("edit")?;
         if is_new() {
-            write_whole(&home.policies().join(MAIN), text("standard")?.as_bytes(), 0o644)
+            write_whole(&home.policies().join(MAIN), extending("standard", "default")?.as_bytes(), 0o644)
                 .context("writing the first policy")?;
         }
     }
@@ -43,14 +40,22 @@ pub struct Applied {
 
 /// Replaces the file of a sandbox, or else main.yaml. The sandbox keeps its name, and so its private home.
 pub fn apply(home: &Home, preset: &str, sandbox: Option<&str>) -> Result<Applied> {
-    let (text, folder) = (text(preset)?, Folder::new(&home.policies()));
+    let folder = Folder::new(&home.policies());
     let _lock = home.lock("edit")?;
     let (file, name) = match sandbox {
         Some(name) => (file_of(&folder, name)?, Some(name.to_owned())),
         None => (MAIN.to_owned(), sandbox_in(&folder, MAIN)),
     };
-    let path = folder.path.join(&file);
-    let backup = match fs::read(&path) {
+    let text = extending(preset, name.as_deref().unwrap_or("default"))?;
+    let backup = back_up(&folder, &file)?;
+    write_whole(&folder.path.join(&file), text.as_bytes(), 0o644)?;
+    Ok(Applied { file, backup })
+}
+
+/// Copies a file of the folder, if it exists, to the first free name that ends in `.N.bak`.
+pub fn back_up(folder: &Folder, file: &str) -> Result<Option<PathBuf>> {
+    let path = folder.path.join(file);
+    Ok(match fs::read(&path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
         old => {
             let old = old.with_context(|| format!("reading {}", path.display()))?;
@@ -59,11 +64,7 @@ pub fn apply(home: &Home, preset: &str, sandbox: Option<&str>) -> Result<Applied
             write_whole(&unused, &old, 0o600).context("writing the backup")?;
             Some(unused)
         }
-    };
-    let text =
-        text.replacen("sandbox: default", &format!("sandbox: {}", name.as_deref().unwrap_or("default")), 1);
-    write_whole(&path, text.as_bytes(), 0o644)?;
-    Ok(Applied { file, backup })
+    })
 }
 
 /// The file that defines a sandbox, or a new one for it. The files need not be valid.
@@ -90,22 +91,29 @@ fn sandbox_in(folder: &Folder, file: &str) -> Option<String> {
     }
 }
 
-fn text(name: &str) -> Result<&'static str> {
-    let names = || ALL.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-    ALL.iter()
-        .find(|(known, _)| *known == name)
-        .map(|(_, text)| *text)
-        .with_context(|| format!("there is no preset {name:?}; there are {}", names()))
+/// A sandbox's file with no rules of its own.
+fn extending(name: &str, sandbox: &str) -> Result<String> {
+    preset(name).map_err(anyhow::Error::msg)?;
+    Ok(format!(
+        "# Your own rules, on top of a preset. `openshell policy show` lists them all. Saving this file applies it.
+version: \"1\"
+sandbox: {sandbox}
+extends: {name}
+
+network:
+  allow:
+"
+    ))
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::policy::{MAIN, tests::folder};
+    use crate::policy::{MAIN, PRESETS, tests::folder};
 
     #[test]
     fn each_preset_loads_without_a_warning_and_withholds_keys() {
-        for (name, text) in super::ALL {
-            let loaded = folder(&[(MAIN, text)]).load();
+        for (name, _) in PRESETS {
+            let loaded = folder(&[(MAIN, &super::extending(name, "default").unwrap())]).load();
             assert_eq!(loaded.problems.to_string(), "", "{name}");
             assert!(!loaded.valid().unwrap().get(None).unwrap().env.passes("OPENAI_API_KEY"));
         }

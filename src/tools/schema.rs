@@ -4,6 +4,8 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::policy::{PRESETS, Setup};
+
 /// Draft 7, which editors support best. A file is a policy, an include, or a bare list of allow rules.
 pub fn schema() -> Value {
     let mut definitions = Map::new();
@@ -32,6 +34,8 @@ fn documents() -> Value {
                 "type": "string",
                 "pattern": "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$",
             },
+            "extends": choice("A preset, whose rules lie beneath this file's.", &PRESETS.iter().map(|(name, _)| *name).collect::<Vec<_>>()),
+            "ssh": texts("Servers that a run may sign in to with your ssh-agent, as HOST or HOST:PORT."),
             "network": named("network"),
             "filesystem": named("filesystem"),
             "env": named("env"),
@@ -59,7 +63,7 @@ fn rules() -> Value {
     let port = json!({
         "type": ["integer", "string"], "minimum": 1, "maximum": 65535, "pattern": "^[0-9][0-9, -]*$",
     });
-    let path = text("Absolute, under `~/`, or relative to the folder that `run` starts in. No wildcards.");
+    let path = text("Absolute, under `~/`, or relative. Only a denied path may be a glob.");
     let comment = text("A note for people.");
     json!({
         "rule": requiring("host", mapping("A network rule.", json!({
@@ -77,13 +81,14 @@ fn rules() -> Value {
         }))),
         "grant": requiring("path", mapping("A file or folder that a run can use.", json!({
             "path": path,
-            "mode": choice("Read (`r` or `ro`), read and write, or write only.", &["r", "ro", "rw", "w"]),
+            "mode": choice("Read (`r` or `ro`), read and write, write only, or read with private changes.", &["r", "ro", "rw", "w", "overlay"]),
             "optional": flag("Says nothing when the path is missing."),
             "comment": comment,
         }))),
         "denial": requiring("path", mapping("A file or folder that is hidden.", json!({
             "path": path, "comment": comment,
             "optional": flag("Stops no run when the path is missing."),
+            "git_ignored": flag("Hides only files that git ignores, and that were there before the run."),
         }))),
         "test": requiring("host", mapping("A connection or request to decide.", json!({
             "host": text("A name or an address, with `:PORT` if you like."),
@@ -101,7 +106,9 @@ fn sections() -> Value {
     json!({
         "filesystem": mapping("The files that a run can see. The longest matching path wins.", json!({
             "default": choice("`allow` shows the host's files, read-only.", &["deny", "allow"]),
-            "home": choice("Whether the sandbox's own home outlasts a run.", &["persistent", "ephemeral"]),
+            "project": choice("Grants the git repository that holds the current folder, or else that folder.", &["rw", "r", "none"]),
+            "home": choice("A private home for each project, one for the sandbox, or one for each run.", &["project", "persistent", "ephemeral"]),
+            "setup": list("The parts of your own set-up that come along, without their secrets.", choice("A part.", &Setup::ALL.map(|(name, _)| name))),
             "allow": list("Granted paths. A path alone is read-only.", or_short("grant")),
             "deny": list("Paths to hide, even inside a granted folder.", or_short("denial")),
         })),
@@ -191,7 +198,7 @@ mod tests {
             ("rule", keys::RULE),
             ("filesystem", keys::FILESYSTEM),
             ("grant", keys::PATH),
-            ("denial", &["path", "optional", "comment"]),
+            ("denial", keys::DENIED_PATH),
             ("env", keys::ENV),
             ("commands", keys::COMMANDS),
             ("limits", keys::LIMITS),

@@ -2,7 +2,10 @@
 
 use anyhow::{Result, bail};
 
-use crate::{policy::Draft, yaml::nearest};
+use crate::{
+    policy::{Draft, Folder, MAIN},
+    yaml::nearest,
+};
 
 pub const ALL: &[(&str, &str)] = embed!["policies/services", ".yaml":
     "anthropic" "brave" "deepseek" "discord" "gemini" "github" "gmail" "groq" "mistral" "ollama" "openai" "openrouter"
@@ -11,16 +14,24 @@ pub const ALL: &[(&str, &str)] = embed!["policies/services", ".yaml":
 
 /// A file of that name that is there already is listed as it is.
 pub fn add(draft: &mut Draft, name: &str) -> Result<()> {
-    let Some(text) = text(name) else {
-        let names = || ALL.iter().map(|(name, _)| *name);
-        match nearest(name, names()) {
-            Some(meant) => bail!("there is no service {name:?}; did you mean `{meant}`?"),
-            None => {
-                bail!("there is no service {name:?}; there are {}", names().collect::<Vec<_>>().join(", "))
-            }
-        }
-    };
-    draft.include(&file(name), text)
+    draft.include(&file(name), known_text(name)?)
+}
+
+/// Adds the rules themselves, for a file that can have no includes.
+pub fn add_inline(draft: &mut Draft, name: &str) -> Result<()> {
+    let texts = [(MAIN, "network: {include: [service.yaml]}"), ("service.yaml", known_text(name)?)];
+    let texts = texts.map(|(file, text)| (file.into(), text.into())).into();
+    let loaded = Folder { texts, frozen: true, ..Folder::new("/".as_ref()) }.load();
+    loaded.valid()?.get(None)?.network.rules.iter().try_for_each(|rule| draft.add_rule(&(&**rule).into()))
+}
+
+fn known_text(name: &str) -> Result<&'static str> {
+    let names = || ALL.iter().map(|(name, _)| *name);
+    match (text(name), nearest(name, names())) {
+        (Some(text), _) => Ok(text),
+        (_, Some(meant)) => bail!("there is no service {name:?}; did you mean `{meant}`?"),
+        _ => bail!("there is no service {name:?}; there are {}", names().collect::<Vec<_>>().join(", ")),
+    }
 }
 
 pub fn remove(draft: &mut Draft, name: &str) -> Result<()> {

@@ -29,6 +29,16 @@ pub struct RunInfo {
     pub init: u32,
     /// The search domains of its resolv.conf.
     pub search: Vec<Name>,
+    #[serde(default)]
+    pub project: Option<ProjectPlace>,
+}
+
+/// Where the layer of a run's project is read from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ProjectPlace {
+    pub root: PathBuf,
+    /// The file in the OpenShell home that has the text which the user trusted.
+    pub trusted: PathBuf,
 }
 
 impl RunInfo {

@@ -16,7 +16,7 @@ use std::{
 };
 
 pub use connection::{Access, Connection, OpenConnection, Route};
-pub use info::{RunInfo, RunKind};
+pub use info::{ProjectPlace, RunInfo, RunKind};
 pub use latch::Latch;
 pub use memory::{Budget, Lease, MemoryPool, OverBudget};
 use parking_lot::Mutex;

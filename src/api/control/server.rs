@@ -64,7 +64,7 @@ impl Server {
         }
         self.runtime.runs.wind_down();
         if self.throwaway && notice == Shutdown::Stopped {
-            fs::remove_dir_all(&home.root).traced("removing the temporary home");
+            crate::os::paths::remove_tree(&home.root).traced("removing the temporary home");
         }
         std::process::exit(0)
     }

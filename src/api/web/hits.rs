@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::{App, events::catch_up};
 use crate::{
     audit::{Attempt, Event, HISTORY, Ruling},
-    policy::{Basis, Network, NewRule, PolicySet, Reason, Rule},
+    policy::{Basis, Network, NewRule, Policy, Reason, Rule},
 };
 
 /// By sandbox, then by a rule's `terms`.
@@ -25,7 +25,12 @@ pub async fn count(app: Arc<App>) {
     while let Ok(latest) = newest.wait_for(|id| *id > after).await.map(|id| *id) {
         let (events, reached) = catch_up(audit, after).await.unwrap_or((Vec::new(), latest));
         let set = app.runtime.policies.in_force().set.clone();
-        events.iter().for_each(|event| app.hits.add(&set, event));
+        let runs = app.runtime.runs.workloads();
+        for event in &events {
+            let of_run = runs.iter().find(|run| run.info.id == event.run).map(|run| run.policy());
+            let policy = of_run.or_else(|| set.sandboxes.get(event.sandbox.as_str()).cloned());
+            policy.inspect(|policy| app.hits.add(policy, event));
+        }
         after = reached;
     }
 }
@@ -37,9 +42,8 @@ impl Hits {
         rules.iter().map(move |rule| (hits.remove(&rule.terms()).unwrap_or(0), &**rule))
     }
 
-    fn add(&self, set: &PolicySet, event: &Event) {
-        if let Some((policy, (attempt, ruling))) =
-            set.sandboxes.get(event.sandbox.as_str()).zip(event.policy_decision())
+    fn add(&self, policy: &Policy, event: &Event) {
+        if let Some((attempt, ruling)) = event.policy_decision()
             && let Some(rule) = decider(&policy.network, attempt, ruling)
         {
             let mut hits = self.0.lock();

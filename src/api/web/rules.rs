@@ -1,5 +1,8 @@
 //! The API's view of the rules, and its way to add one.
 
+use std::sync::Arc;
+
+use anyhow::Context;
 use axum::{
     Json,
     extract::{Query, State},
@@ -8,12 +11,16 @@ use axum::{
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Shared, blocking};
-use crate::policy::{Action, NewRule, Probe, program_path};
+use super::{App, Shared, blocking};
+use crate::{
+    policy::{Action, NewRule, Policy, Probe, program_path},
+    workload::RunInfo,
+};
 
 #[derive(Deserialize)]
 pub struct Listing {
     sandbox: Option<String>,
+    project: Option<String>,
     search: Option<String>,
     limit: Option<usize>,
 }
@@ -22,6 +29,7 @@ pub struct Listing {
 pub struct Check {
     target: String,
     sandbox: Option<String>,
+    project: Option<String>,
     process: Option<String>,
     method: Option<String>,
     path: Option<String>,
@@ -47,7 +55,7 @@ pub struct Addition {
 /// The most used first.
 pub async fn list(State(app): Shared, Query(query): Query<Listing>) -> impl IntoResponse {
     blocking(move || {
-        let policy = app.runtime.policies.in_force().set.get(given(query.sandbox).as_deref())?.clone();
+        let policy = policy_of(&app, query.sandbox, query.project)?;
         let search = query.search.unwrap_or_default().to_lowercase();
         let mut found: Vec<_> = app.hits.of(&policy.name, &policy.network.rules).collect();
         found.retain(|(_, rule)| {
@@ -77,7 +85,7 @@ pub async fn check(State(app): Shared, Query(query): Query<Check>) -> impl IntoR
             method: given(query.method),
             path: given(query.path),
         };
-        Ok(app.runtime.policies.in_force().set.get(given(query.sandbox).as_deref())?.verdict(&probe))
+        Ok(policy_of(&app, query.sandbox, query.project)?.verdict(&probe))
     })
     .await
 }
@@ -108,6 +116,17 @@ pub async fn add(State(app): Shared, Json(addition): Json<Addition>) -> impl Int
         Ok(json!({ "applied": addition.apply, "message": message, "changes": changes }))
     })
     .await
+}
+
+/// A sandbox's policy, or that of its runs in the project whose root is given.
+fn policy_of(app: &App, sandbox: Option<String>, project: Option<String>) -> anyhow::Result<Arc<Policy>> {
+    let policy = app.runtime.policies.in_force().set.get(given(sandbox).as_deref())?.clone();
+    let Some(root) = given(project) else { return Ok(policy) };
+    let is_there = |info: &RunInfo| {
+        info.sandbox == policy.name && info.project.as_ref().is_some_and(|place| place.root == *root)
+    };
+    let run = app.runtime.runs.workloads().into_iter().find(|run| is_there(&run.info));
+    Ok(run.context("no run is under way in that project")?.policy())
 }
 
 /// A form sends its empty fields too.

@@ -64,11 +64,10 @@ pub(super) fn supervise(channel: &Channel, caller: &Caller, attachment: &Attachm
 
     confine::to(&[Duty::Identify])?;
     let built = Built {
-        init: 0,
-        mount_namespace: 0,
         cgroup: name,
         cgroup_folder: place.folder.clone(),
         resolver: resolver.unwrap_or_default(),
+        ..Built::default()
     };
     channel.answer(Ok(built), &handoff.descriptors())?;
     drop(handoff);

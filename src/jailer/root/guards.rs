@@ -3,6 +3,8 @@
 //! Such a mount vanishes when the host renames another file over its path, as editors and git do.
 
 use std::{
+    cell::RefCell,
+    collections::HashSet,
     ffi::CStr,
     mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
@@ -10,20 +12,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::{
     fs::{
-        AtFlags, StatxAttributes, StatxFlags,
+        AtFlags, Mode, OFlags, StatxAttributes, StatxFlags,
         inotify::{self, CreateFlags, WatchFlags},
-        statx,
+        openat, statx,
     },
     io::Errno,
 };
 
-use super::mounts::{NOEXEC, NONE, RDONLY, attach, clone_tree, is_folder, memory, open_exact};
+use super::mounts::{NOEXEC, NONE, RDONLY, attach, clone_tree, is_folder, memory};
 use crate::{
     jailer::protocol::{Entry, Guard, Plan, UNREADABLE},
     os::{
+        Traced,
+        exact::open_exact,
         privilege::{self, Account},
         raw,
     },
@@ -31,6 +35,8 @@ use crate::{
 
 /// How long the host has to put back a path that it removed.
 const GRACE: Duration = Duration::from_millis(200);
+
+const MAX_GUARDS: usize = 10_000;
 
 pub struct Watch {
     inotify: OwnedFd,
@@ -44,7 +50,7 @@ pub fn blank() -> PathBuf {
 }
 
 /// Places a guard at the start. Returns a folder's mask, which still has to be made read-only.
-pub fn place_initial(path: &Path, kind: Guard, held: bool, account: &Account) -> Result<Option<OwnedFd>> {
+pub fn place_initial(path: &Path, kind: &Guard, held: bool, account: &Account) -> Result<Option<OwnedFd>> {
     despite_replacement(|| match find(path, account) {
         Err(Errno::NOENT | Errno::NOTDIR) if !held => Ok(None),
         found => place(&found?, kind),
@@ -76,9 +82,10 @@ pub fn mask(at: &OwnedFd) -> Result<Option<OwnedFd>> {
     Ok(folder.then_some(mask))
 }
 
-fn place(at: &OwnedFd, kind: Guard) -> Result<Option<OwnedFd>> {
+fn place(at: &OwnedFd, kind: &Guard) -> Result<Option<OwnedFd>> {
     let (set, clear) = match kind {
         Guard::Mask => return mask(at),
+        Guard::Cover { source, except } => return cover(at, source, except).map(|()| None),
         Guard::Pin => (NONE, NONE),
         Guard::ReadOnly => (RDONLY, NONE),
         Guard::Program => (RDONLY, NOEXEC),
@@ -87,6 +94,23 @@ fn place(at: &OwnedFd, kind: Guard) -> Result<Option<OwnedFd>> {
     raw::mount_setattr(copy.as_fd(), set, clear, true)?;
     attach(&copy, at)?;
     Ok(None)
+}
+
+fn cover(at: &OwnedFd, source: &Path, except: &[PathBuf]) -> Result<()> {
+    let Some(source) = open_exact(source).ok().filter(|source| is_folder(source) == is_folder(at)) else {
+        return Ok(());
+    };
+    let inner = |folder: &OwnedFd, name| {
+        openat(folder, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::DIRECTORY, Mode::empty())
+    };
+    let kept: Vec<_> =
+        except.iter().filter_map(|name| Some((name, clone_tree(&inner(at, name).ok()?).ok()?))).collect();
+    let copy = clone_tree(&source)?;
+    attach(&copy, at)?;
+    for (name, tree) in kept {
+        inner(&copy, name).and_then(|point| attach(&tree, &point)).traced("keeping a folder of the host");
+    }
+    Ok(())
 }
 
 /// As the user, for NFS; then as root, since a folder's owner could lock it now and unlock it later.
@@ -101,12 +125,12 @@ fn find(path: &Path, account: &Account) -> rustix::io::Result<OwnedFd> {
 impl Watch {
     /// Call it from the run's mount namespace.
     pub fn start(plan: &Plan) -> Result<Option<Self>> {
-        let guard = |step: &crate::jailer::protocol::Step| match step.action {
-            Entry::Guard { kind, held } => Some((step.path.clone(), kind, held)),
+        let guard = |step: &crate::jailer::protocol::Step| match &step.action {
+            Entry::Guard { kind, held } => Some((step.path.clone(), kind.clone(), *held)),
             _ => None,
         };
         let guards: Vec<_> = plan.steps.iter().filter_map(guard).collect();
-        if guards.is_empty() {
+        if guards.is_empty() && !plan.masks_later {
             return Ok(None);
         }
         let inotify = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)
@@ -135,12 +159,19 @@ impl Watch {
         if concerns_us { self.check() } else { Ok(()) }
     }
 
-    fn check(&self) -> Result<()> {
+    pub fn add_mask(&mut self, path: PathBuf) -> Result<()> {
+        ensure!(self.guards.len() < MAX_GUARDS, "more than {MAX_GUARDS} paths have to be guarded");
+        self.guards.push((path, Guard::Mask, false));
+        self.check()
+    }
+
+    pub fn check(&self) -> Result<()> {
         let deadline = Instant::now() + GRACE;
         self.account.act()?;
         let result = loop {
+            let watched = RefCell::new(HashSet::new());
             let missing = self.guards.iter().try_fold(None, |missing, (path, kind, held)| {
-                let there = despite_replacement(|| self.ensure(path, *kind))
+                let there = despite_replacement(|| self.ensure(path, kind, &mut watched.borrow_mut()))
                     .with_context(|| format!("can't protect {} any more", path.display()))?;
                 anyhow::Ok(missing.or((*held && !there).then_some(path)))
             });
@@ -155,19 +186,19 @@ impl Watch {
         })
     }
 
-    /// False if the path does not exist.
-    fn ensure(&self, path: &Path, kind: Guard) -> Result<bool> {
+    /// False if the path does not exist. `watched` has the folders that this pass has added watches to.
+    fn ensure<'p>(&self, path: &'p Path, kind: &Guard, watched: &mut HashSet<&'p Path>) -> Result<bool> {
         let changes = WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::DELETE;
-        privilege::stop_acting();
-        for folder in path.ancestors().skip(1) {
+        for folder in path.ancestors().skip(1).take_while(|folder| watched.insert(folder)) {
+            privilege::stop_acting();
             match inotify::add_watch(&self.inotify, folder, changes) {
                 Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => {}
                 Err(error) => return Err(error).context("inotify_add_watch"),
             }
+            self.account.act()?;
         }
-        self.account.act()?;
         let found = match find(path, &self.account) {
-            Err(Errno::NOENT | Errno::NOTDIR) => return Ok(false),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(false),
             found => found?,
         };
         if !statx(&found, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?

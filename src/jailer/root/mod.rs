@@ -34,8 +34,8 @@ use crate::os::{
     signals,
 };
 
-/// Once its set-up is done, the jailer reads no longer message than this.
-const MAX_LATER_MESSAGE: usize = 64;
+/// Once its set-up is done, the jailer reads no longer message than this, which has room for one path.
+const MAX_LATER_MESSAGE: usize = 8192;
 
 /// Whoever started the jailer, as the kernel knows them.
 struct Caller {

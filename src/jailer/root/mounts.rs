@@ -6,13 +6,13 @@
 use std::{
     fs::File,
     io::{self, Write},
-    os::fd::{AsFd, OwnedFd},
-    path::Path,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use rustix::{
-    fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags},
+    fs::{self, AtFlags, FileType, Mode, OFlags},
     io::Errno,
     mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags},
 };
@@ -22,6 +22,7 @@ use crate::{
     jailer::protocol::{Entry, Plan, Step, UNREADABLE},
     os::{
         Traced,
+        exact::open_exact,
         privilege::{self, Account},
         raw,
     },
@@ -47,9 +48,14 @@ const ROOT_ONLY: [&str; 9] = [
     "kpagecgroup",
 ];
 
-pub fn build(plan: &Plan, caller: &Account) -> Result<()> {
+/// Each overlay that had to be read-only, with the reason.
+pub type FailedOverlays = Vec<(PathBuf, String)>;
+
+pub fn build(plan: &Plan, caller: &Account) -> Result<FailedOverlays> {
     caller.act()?;
-    let sources = plan.steps.iter().map(|step| source(step, plan)).collect::<Result<Vec<_>>>()?;
+    let mut failed = FailedOverlays::new();
+    let sources =
+        plan.steps.iter().map(|step| source(step, plan, &mut failed)).collect::<Result<Vec<_>>>()?;
     plan.account.act()?;
     let root = memory(0o755, 16 << 20)?;
     attach(&root, &fs::open("/proc", OFlags::PATH, Mode::empty())?).context("mounting the new root")?;
@@ -68,16 +74,24 @@ pub fn build(plan: &Plan, caller: &Account) -> Result<()> {
     }
     to_seal.iter().try_for_each(|mount| raw::mount_setattr(mount.as_fd(), RDONLY, NONE, false))?;
     privilege::stop_acting();
-    Ok(())
+    Ok(failed)
 }
 
 /// A mount that has to be made while the host's files are still in view: a copy of those at a bind's source, or a new
 /// /proc, which a user namespace may have only while it can see a whole one.
-fn source(step: &Step, plan: &Plan) -> Result<Option<OwnedFd>> {
-    if step.action == Entry::Proc {
-        return file_system("proc", &[], NONE).map(Some);
-    }
-    let Entry::Bind { source, writable, devices } = &step.action else { return Ok(None) };
+fn source(step: &Step, plan: &Plan, failed: &mut FailedOverlays) -> Result<Option<OwnedFd>> {
+    let (source, writable, devices) = match &step.action {
+        Entry::Proc => return file_system("proc", &[], NONE).map(Some),
+        Entry::Bind { source, writable, devices } => (source, writable, devices),
+        Entry::Overlay { lower, upper, work } => match overlay([lower, upper, work]) {
+            Ok(mount) => return Ok(Some(mount)),
+            Err(error) => {
+                failed.push((lower.clone(), format!("{error:#}")));
+                (lower, &false, &false)
+            }
+        },
+        _ => return Ok(None),
+    };
     let tree = open_exact(source)
         .and_then(|found| clone_tree(&found))
         .with_context(|| format!("opening {}", source.display()))?;
@@ -86,12 +100,30 @@ fn source(step: &Step, plan: &Plan) -> Result<Option<OwnedFd>> {
     Ok(Some(tree))
 }
 
+/// The lower, upper and work folders. It is `volatile`, or else each unmount would sync the upper's whole file system.
+fn overlay(folders: [&PathBuf; 3]) -> Result<OwnedFd> {
+    let opened = folders.iter().map(|path| open_exact(path)).collect::<Result<Vec<_>, _>>()?;
+    let [lower, upper, work] = [0, 1, 2].map(|index| format!("/proc/self/fd/{}", opened[index].as_raw_fd()));
+    let options = [
+        ("lowerdir", &*lower),
+        ("upperdir", &upper),
+        ("workdir", &work),
+        ("index", "off"),
+        ("userxattr", ""),
+        ("volatile", ""),
+    ];
+    // overlayfs keeps these rights for its own work folder. A run's access is still checked by the run's own.
+    privilege::with_all_capabilities(|| file_system("overlay", &options, NODEV))?
+}
+
 /// Returns a mount that is to be made read-only once all beneath it is in place.
 fn apply(step: &Step, index: usize, source: Option<OwnedFd>, plan: &Plan) -> Result<Option<OwnedFd>> {
     let path = &step.path;
     let mount = match &step.action {
-        Entry::Bind { .. } | Entry::Proc => source.context("its source was not opened")?,
-        Entry::Guard { kind, held } => return guards::place_initial(path, *kind, *held, &plan.account),
+        Entry::Bind { .. } | Entry::Overlay { .. } | Entry::Proc => {
+            source.context("its source was not opened")?
+        }
+        Entry::Guard { kind, held } => return guards::place_initial(path, kind, *held, &plan.account),
         Entry::Link(target) => return link(path, target).map(|()| None),
         Entry::Text(text) => {
             // Where the path is a host's file already, ours is made elsewhere and mounted over it.
@@ -113,6 +145,7 @@ fn apply(step: &Step, index: usize, source: Option<OwnedFd>, plan: &Plan) -> Res
             raw::mount_setattr(folder.as_fd(), noexec(plan), NONE, false)?;
             folder
         }
+        Entry::Sealed => memory(0o755, 1 << 20)?,
         Entry::Terminals => {
             file_system("devpts", &[("ptmxmode", "666"), ("mode", "620"), ("max", "256")], NONE)?
         }
@@ -130,7 +163,7 @@ fn apply(step: &Step, index: usize, source: Option<OwnedFd>, plan: &Plan) -> Res
     if step.action == Entry::Proc && plan.account.uid == 0 {
         seal_proc(path)?;
     }
-    Ok(None)
+    Ok(Some(mount).filter(|_| step.action == Entry::Sealed))
 }
 
 /// As their owner, uid 0 could write the sysctls, and change the modes of files that every /proc shares.
@@ -184,17 +217,6 @@ fn remove_stale_link(path: &Path) {
     }
 }
 
-/// Opens a path itself, even if it is a link, and fails if any folder on the way is one.
-pub fn open_exact(path: &Path) -> rustix::io::Result<OwnedFd> {
-    fs::openat2(
-        CWD,
-        path,
-        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )
-}
-
 pub fn is_folder(file: &OwnedFd) -> rustix::io::Result<bool> {
     Ok(FileType::from_raw_mode(fs::fstat(file)?.st_mode) == FileType::Directory)
 }
@@ -227,7 +249,10 @@ pub fn memory(mode: u32, size: u64) -> Result<OwnedFd> {
 fn file_system(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> Result<OwnedFd> {
     let create = || {
         let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-        options.iter().try_for_each(|(key, value)| mount::fsconfig_set_string(&context, *key, *value))?;
+        options.iter().try_for_each(|(key, value)| match *value {
+            "" => mount::fsconfig_set_flag(&context, *key),
+            value => mount::fsconfig_set_string(&context, *key, value),
+        })?;
         mount::fsconfig_create(&context)?;
         mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags | NOSUID)
     };

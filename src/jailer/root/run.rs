@@ -125,18 +125,17 @@ impl Run {
 
     /// Gives up what it no longer needs, hands the run over, and stays until its end.
     fn supervise(
-        self,
+        mut self,
         channel: &Channel,
         plan: &Plan,
         handoff: Handoff,
         lookup: Option<ProcessLookup>,
     ) -> Result<()> {
-        let prepared =
-            self.to_init.receive::<Result<(), String>>().context("the run's first process died")?;
-        prepared.0.map_err(anyhow::Error::msg)?;
+        let prepared = self.to_init.receive::<Result<_, String>>().context("the run's first process died")?;
+        self.built.failed_overlays = prepared.0.map_err(anyhow::Error::msg)?;
         namespaces::join(&self.init.0, Namespaces::CLONE_NEWNS)
             .context("joining the run's mounts (setns)")?;
-        let watch = Watch::start(plan)?;
+        let mut watch = Watch::start(plan)?;
         let mut duties =
             vec![Duty::Supervise, if self.backend == Backend::Ebpf { Duty::Identify } else { Duty::Mark }];
         duties.extend(watch.is_some().then_some(Duty::Guard));
@@ -148,7 +147,7 @@ impl Run {
         )?;
         drop((self.commands, handoff));
 
-        let result = attend(channel, self.backend, &self.init, lookup.as_ref(), watch.as_ref());
+        let result = attend(channel, self.backend, &self.init, lookup.as_ref(), watch.as_mut());
         drop((self.init, self.cgroup));
         // The caller waits for this, so it comes before the slow closing of inotify and the namespaces.
         channel.answer(result, &[]).traced("reporting the end");
@@ -157,13 +156,18 @@ impl Run {
 }
 
 /// Process 1's steps with capabilities. It has none after the last.
-fn prepare(backend: Backend, cgroup: Option<&Cgroup>, caller: &Account, plan: &Plan) -> Result<()> {
+fn prepare(
+    backend: Backend,
+    cgroup: Option<&Cgroup>,
+    caller: &Account,
+    plan: &Plan,
+) -> Result<mounts::FailedOverlays> {
     cgroup.map_or(Ok(()), Cgroup::join_legacy)?;
     unshare(Namespaces::CLONE_NEWCGROUP).context("making the cgroup namespace")?;
     rustix::system::sethostname(plan.hostname.as_bytes()).context("sethostname")?;
     spare_the_desktop(backend, plan).context("setting the default limits")?;
-    mounts::build(plan, caller)?;
-    privilege::drop_all(Some(&plan.account)).context("dropping privileges")
+    let failed_overlays = mounts::build(plan, caller)?;
+    privilege::drop_all(Some(&plan.account)).context("dropping privileges").map(|()| failed_overlays)
 }
 
 /// Makes the run the kernel's first choice when memory runs out, and leaves the user processes after a fork bomb.
@@ -187,25 +191,33 @@ fn attend(
     backend: Backend,
     init: &Init,
     lookup: Option<&ProcessLookup>,
-    watch: Option<&Watch>,
+    mut watch: Option<&mut Watch>,
 ) -> Result<()> {
     loop {
-        let watched =
-            [Some(channel.as_fd()), Some(init.0.as_fd()), lookup.map(AsFd::as_fd), watch.map(AsFd::as_fd)];
+        let watched = [
+            Some(channel.as_fd()),
+            Some(init.0.as_fd()),
+            lookup.map(AsFd::as_fd),
+            watch.as_deref().map(AsFd::as_fd),
+        ];
         let [asked, ended, question, changed] = os::wait_readable(watched)?;
-        if let Some(watch) = watch.filter(|_| changed) {
+        if let Some(watch) = watch.as_deref().filter(|_| changed) {
             watch.restore()?;
         }
         if let Some(lookup) = lookup.filter(|_| question) {
             lookup.answer();
         }
         if asked {
-            let Ok(RunRequest::Socket { v6 }) = channel.receive_small(MAX_LATER_MESSAGE) else {
-                return Ok(());
-            };
-            match uncaptured_socket(backend, v6) {
-                Ok(socket) => channel.answer(Ok(()), &[socket.as_fd()])?,
-                Err(error) => channel.answer::<()>(Err(error), &[])?,
+            match (channel.receive_small(MAX_LATER_MESSAGE), watch.as_deref_mut()) {
+                (Ok(RunRequest::Socket { v6 }), _) => match uncaptured_socket(backend, v6) {
+                    Ok(socket) => channel.answer(Ok(()), &[socket.as_fd()])?,
+                    Err(error) => channel.answer::<()>(Err(error), &[])?,
+                },
+                (Ok(RunRequest::Remount), watch) => {
+                    channel.answer(watch.map_or(Ok(()), |watch| watch.check()), &[])?
+                }
+                (Ok(RunRequest::Mask(path)), Some(watch)) => channel.answer(watch.add_mask(path), &[])?,
+                _ => return Ok(()),
             }
         } else if ended {
             return Ok(());

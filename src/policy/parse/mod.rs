@@ -1,5 +1,7 @@
 //! Reads a folder's files into a `PolicySet`, finding every problem in one pass.
 
+mod files;
+mod layers;
 mod mistakes;
 mod network;
 pub(super) mod rule;
@@ -7,24 +9,37 @@ mod sections;
 
 use std::{collections::BTreeMap, path::PathBuf, rc::Rc, sync::Arc};
 
-use super::{Folder, Loaded, Policy, PolicySet, folder::Unreadable};
+use super::{Folder, Layer, Loaded, PolicySet, folder::Unreadable};
 use crate::os::text::shell_word;
-use crate::yaml::{Fields, Node, Problem, Reader, Severity, Source, nearest};
+use crate::yaml::{Fields, Problem, Reader, Severity, Source, nearest};
 
+pub use layers::ProjectLayer;
 pub use rule::program_path;
 
 /// The keys of each kind of mapping.
 pub mod keys {
-    pub const POLICY: &[&str] =
-        &["version", "sandbox", "network", "filesystem", "env", "commands", "limits", "providers", "tests"];
+    pub const POLICY: &[&str] = &[
+        "version",
+        "sandbox",
+        "extends",
+        "network",
+        "filesystem",
+        "env",
+        "commands",
+        "limits",
+        "providers",
+        "ssh",
+        "tests",
+    ];
     pub const NETWORK: &[&str] = &["default", "mode", "ask_timeout", "include", "allow", "deny", "ask"];
     pub const INCLUDE: &[&str] = &["version", "include", "allow", "deny", "ask"];
     pub const RULE: &[&str] = &[
         "host", "ports", "port", "comment", "process", "private", "protocol", "inspect", "methods", "paths",
         "approved",
     ];
-    pub const FILESYSTEM: &[&str] = &["default", "home", "allow", "deny"];
+    pub const FILESYSTEM: &[&str] = &["default", "project", "home", "setup", "allow", "deny"];
     pub const PATH: &[&str] = &["path", "mode", "optional", "comment"];
+    pub const DENIED_PATH: &[&str] = &["path", "optional", "git_ignored", "comment"];
     pub const ENV: &[&str] = &["allow", "deny"];
     pub const COMMANDS: &[&str] = &["allow"];
     pub const LIMITS: &[&str] = &["memory", "processes", "cpu", "tmp"];
@@ -35,14 +50,15 @@ pub mod keys {
 struct Loader<'f> {
     folder: &'f Folder,
     reader: Reader,
+    /// That of the file that is being read.
+    layer: Layer,
     texts: BTreeMap<String, Rc<str>>,
     wanted: Vec<PathBuf>,
     busy: bool,
 }
 
 pub(super) fn load(folder: &Folder) -> Loaded {
-    let mut loader =
-        Loader { folder, reader: Reader::default(), texts: BTreeMap::new(), wanted: Vec::new(), busy: false };
+    let mut loader = Loader::new(folder);
     let set = loader.sandboxes();
     let Loader { reader: Reader { mut problems, .. }, texts, wanted, busy, .. } = loader;
     let tests = problems.first_error().is_none().then(|| {
@@ -69,7 +85,12 @@ pub(super) fn load(folder: &Folder) -> Loaded {
     }
 }
 
-impl Loader<'_> {
+impl<'f> Loader<'f> {
+    fn new(folder: &'f Folder) -> Self {
+        let (reader, layer, texts, wanted) = Default::default();
+        Self { folder, reader, layer, texts, wanted, busy: false }
+    }
+
     fn sandboxes(&mut self) -> PolicySet {
         let mut set = PolicySet::default();
         let main = &self.folder.main;
@@ -124,33 +145,6 @@ impl Loader<'_> {
             ));
         }
         set
-    }
-
-    fn policy(&mut self, root: &Node) -> Policy {
-        let fields = self.reader.fields(root, "a policy", keys::POLICY);
-        self.version(fields);
-        let name = fields
-            .get("sandbox")
-            .and_then(|node| self.reader.with(node, "sandbox name", "my-agent", sandbox_name));
-        let providers = sections::listed(&mut self.reader, fields.list("providers"), "a provider");
-        let network = self.network(fields.get("network").unwrap_or(&Node::default()), &providers);
-        let reader = &mut self.reader;
-        Policy {
-            name: name.unwrap_or("default".into()),
-            file: reader.file.clone(),
-            is_defined: true,
-            flags: String::new(),
-            network,
-            filesystem: fields
-                .get("filesystem")
-                .map(|node| sections::files(reader, node))
-                .unwrap_or_default(),
-            env: sections::env(reader, root.get("env")),
-            commands: root.get("commands").map(|node| sections::commands(reader, node)),
-            limits: fields.get("limits").map(|node| sections::limits(reader, node)).unwrap_or_default(),
-            providers,
-            tests: fields.get("tests").map(|node| sections::tests(reader, node)).unwrap_or_default(),
-        }
     }
 
     fn version(&mut self, fields: Fields) {

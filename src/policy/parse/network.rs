@@ -1,12 +1,12 @@
 //! The `network` section and the files that it includes.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc};
 
 use super::{Loader, keys, rule};
 use crate::{
-    net::PortSet,
+    net::{PortSet, Target},
     os::paths::tidy,
-    policy::{Action, Listed, Network, Rule},
+    policy::{Action, Layer, Listed, Network, Rule},
     yaml::{Fields, Node, Problem, Severity, Value, nearest},
 };
 
@@ -15,25 +15,27 @@ const MAX_INCLUDES: usize = 2000;
 const MAX_RULES: usize = 1_000_000;
 
 impl Loader<'_> {
-    pub(super) fn network(&mut self, node: &Node, providers: &[Listed]) -> Network {
-        let reader = &mut self.reader;
+    pub(super) fn network(&mut self, node: &Node, network: &mut Network) {
+        let (reader, layer) = (&mut self.reader, self.layer);
         let fields = reader.fields(node, "`network`", keys::NETWORK);
+        let default = fields.get("default").and_then(|node| reader.choice(node, "`default`", &Action::ALL));
+        layer.set(&mut network.default, default);
+        if default == Some(network.default) || network.default_source.is_none() {
+            network.default_source = Some(reader.source(fields.get("default").unwrap_or(node)));
+        }
         let modes = [("enforce", false), ("audit", true)];
+        layer.set(
+            &mut network.audit,
+            fields.get("mode").and_then(|node| reader.choice(node, "`mode`", &modes)),
+        );
         let timeout = fields.get("ask_timeout").and_then(|node| reader.duration(node, "`ask_timeout`"));
-        let mut network = Network {
-            default: fields
-                .get("default")
-                .and_then(|node| reader.choice(node, "`default`", &Action::ALL))
-                .unwrap_or_default(),
-            default_source: Some(reader.source(fields.get("default").unwrap_or(node))),
-            audit: fields.get("mode").and_then(|node| reader.choice(node, "`mode`", &modes)).unwrap_or(false),
-            ask_timeout: timeout.unwrap_or(Duration::from_secs(60)),
-            ..Network::default()
-        };
-        self.lists(fields, &mut network, &mut vec![self.reader.file.clone()]);
-        providers.iter().for_each(|provider| self.provider(provider, &mut network));
-        network.compile();
-        network
+        network.ask_timeout = timeout.unwrap_or(network.ask_timeout);
+
+        let earlier = network.rules.len();
+        self.lists(fields, network, &mut vec![self.reader.file.clone()]);
+        if layer == Layer::User && earlier > 0 {
+            narrow_preset(network, earlier);
+        }
     }
 
     /// `chain` holds the files that led here, to find a circle.
@@ -47,13 +49,12 @@ impl Loader<'_> {
     }
 
     fn rules(&mut self, nodes: &[Node], action: Action, network: &mut Network) {
-        network.rules.extend(
-            nodes.iter().filter_map(|node| rule::parse(&mut self.reader, node, action)).map(Arc::new),
-        );
+        let rules = nodes.iter().filter_map(|node| rule::parse(&mut self.reader, node, action));
+        network.rules.extend(rules.map(|rule| Arc::new(Rule { layer: self.layer, ..rule })));
     }
 
     fn include(&mut self, node: &Node, network: &mut Network, chain: &mut Vec<Arc<str>>) -> Option<()> {
-        let written = self.reader.text(node, "an include")?.trim();
+        let written = self.reader.text(node, "an include").filter(|_| self.layer != Layer::Project)?.trim();
         let name: Arc<str> = tidy(Path::new(&written.replace('\\', "/"))).display().to_string().into();
         if chain.contains(&name) {
             let message = format!("circular include: {} → {name}", chain.join(" → "));
@@ -88,7 +89,13 @@ impl Loader<'_> {
         chain.pop().map(drop)
     }
 
-    fn provider(&mut self, provider: &Listed, network: &mut Network) {
+    pub(super) fn ssh_server(&self, server: &Target, node: &Node, network: &mut Network) {
+        let (host, ports) = (server.host.clone().into(), PortSet::single(server.port));
+        let rule = Rule::new(Action::Allow, host, ports, self.reader.source(node));
+        network.rules.push(Arc::new(Rule { layer: self.layer, ..rule }));
+    }
+
+    pub(super) fn provider(&mut self, provider: &Listed, network: &mut Network) {
         let Some(hosts) = self.folder.providers.get(&provider.name) else {
             let fix = match nearest(&provider.name, self.folder.providers.keys().map(String::as_str)) {
                 Some(name) => format!("did you mean `{name}`?"),
@@ -116,9 +123,26 @@ impl Loader<'_> {
                 Rule::new(Action::Allow, host.clone(), PortSet::single(*port), provider.source.clone());
             network.rules.push(Arc::new(Rule {
                 inspect: true,
+                layer: self.layer,
                 provider: Some(provider.name.clone()),
                 ..rule
             }));
         }
     }
+}
+
+/// Allows add up, so the user's allow for one program or some requests would mean nothing beside a preset's allow of the
+/// whole host. It takes that one's place. The preset's rules are the first `count`.
+fn narrow_preset(network: &mut Network, count: usize) {
+    let is_plain = |rule: &Rule| rule.process.is_none() && !rule.filters_requests();
+    let (preset, own) = network.rules.split_at_mut(count);
+    for narrow in own.iter().filter(|rule| rule.action == Action::Allow && !is_plain(rule) && !rule.approved)
+    {
+        for wide in preset.iter_mut().filter(|rule| rule.action == Action::Allow && is_plain(rule)) {
+            if wide.host == narrow.host {
+                Arc::make_mut(wide).ports = wide.ports.without(&narrow.ports);
+            }
+        }
+    }
+    network.rules.retain(|rule| !rule.ports.ranges().is_empty());
 }

@@ -1,86 +1,42 @@
-//! The sections other than `network`.
+//! The sections other than `network` and `filesystem`.
 
 use std::num::NonZero;
 
-use super::{keys, mistakes, rule};
+use super::{keys, rule};
 use crate::{
     net::Target,
-    policy::{Access, Action, Env, EnvRule, Expectation, FileRule, Files, Globs, Limits, Listed, Probe},
-    yaml::{Node, Reader},
+    policy::{Action, Env, EnvRule, Expectation, Globs, Layer, Limits, Listed, Probe},
+    yaml::{Node, Reader, Source},
 };
 
-pub fn files(reader: &mut Reader, node: &Node) -> Files {
-    let fields = reader.fields(node, "`filesystem`", keys::FILESYSTEM);
-    let mut switch = |key: &str, off, on| {
-        fields.get(key).and_then(|node| reader.choice(node, &format!("`{key}`"), &[(off, false), (on, true)]))
-            == Some(true)
-    };
-    let (show_host, ephemeral_home) =
-        (switch("default", "deny", "allow"), switch("home", "persistent", "ephemeral"));
-    let lists = [("allow", false), ("deny", true)].into_iter();
-    let nodes = lists.flat_map(|(key, deny)| fields.list(key).iter().map(move |node| (node, deny)));
-    Files {
-        show_host,
-        ephemeral_home,
-        rules: nodes.filter_map(|(node, deny)| file_rule(reader, node, deny)).collect(),
-    }
+/// The rules of a policy with no `env` section.
+pub fn implied_variables(reader: &Reader) -> Vec<EnvRule> {
+    let source = reader.source(&Node::default());
+    Env::IMPLIED.iter().flat_map(|name| env_rule(Action::Allow, name, Layer::User, source.clone())).collect()
 }
 
-fn file_rule(reader: &mut Reader, node: &Node, deny: bool) -> Option<FileRule> {
-    let nothing = Node::default();
-    let short = node.text().is_some();
-    let known: &[&str] = if deny { &["path", "optional", "comment"] } else { keys::PATH };
-    let fields = reader.fields(
-        if short { &nothing } else { node },
-        if deny { "a denied path" } else { "a granted path" },
-        known,
-    );
-    let mode = fields.get("mode").and_then(|node| reader.choice(node, "`mode`", &Access::MODES));
-    let optional = reader.flag(fields, "optional");
-    let Some(path) = (if short { Some(node) } else { fields.get("path") }) else {
-        return reader.error(node, "this rule has no `path`", "add `path: \"~/project\"`");
-    };
-    let path = reader.with(path, "`path`", "\"~/project\", \"/srv/data\" or \".\"", |text| {
-        if text.is_empty() || text.contains('\0') {
-            return Err("it is empty, or holds a NUL".into());
-        } else if text.contains(['*', '?']) || (text.contains('{') && text.contains(',')) {
-            return Err("paths take no wildcards; a folder covers all that is in it".into());
-        } else if text.contains('$') || (text.starts_with('~') && text != "~" && !text.starts_with("~/")) {
-            return Err("only a leading `~/` is expanded, not variables or other users' homes".into());
-        }
-        // A folder's name may well have a comma in it. Under `path`, with no other path after it, that is taken as meant.
-        mistakes::one_path(&if short { text.into() } else { text.replace(", ", ",") })?;
-        Ok::<_, String>(text.to_owned())
-    })?;
-    let access = if deny { Access::Deny } else { mode.unwrap_or(Access::Read) };
-    Some(FileRule { path, access, optional, source: reader.source(node) })
-}
-
-pub fn env(reader: &mut Reader, node: Option<&Node>) -> Env {
-    let rule = |action, text: &str, source| {
-        if text.is_empty() || text.contains(['=', '$', ' ', ',']) {
-            return Err(format!("{text:?} is not one variable's name; `run --env` sets values"));
-        }
-        let mut pattern = Globs::default();
-        pattern.add(text, &[text], action == Action::Deny).map(|()| EnvRule { action, pattern, source })
-    };
-    let Some(node) = node else {
-        let source = reader.source(&Node::default());
-        return Env {
-            rules: Env::IMPLIED.iter().flat_map(|name| rule(Action::Allow, name, source.clone())).collect(),
-        };
-    };
+pub fn env(reader: &mut Reader, node: &Node, layer: Layer) -> Vec<EnvRule> {
     let fields = reader.fields(node, "`env`", keys::ENV);
     let mut rules = Vec::new();
     for (key, action) in [("allow", Action::Allow), ("deny", Action::Deny)] {
         for node in fields.list(key) {
             let source = reader.source(node);
             rules.extend(
-                reader.with(node, "variable", "PATH or \"*_TOKEN\"", |text| rule(action, text, source)),
+                reader.with(node, "variable", "PATH or \"*_TOKEN\"", |text| {
+                    env_rule(action, text, layer, source)
+                }),
             );
         }
     }
-    Env { rules }
+    rules
+}
+
+fn env_rule(action: Action, text: &str, layer: Layer, source: Source) -> Result<EnvRule, String> {
+    if text.is_empty() || text.contains(['=', '$', ' ']) || (text.contains(',') && !text.contains('{')) {
+        return Err(format!("{text:?} is not one variable's name; `run --env` sets values"));
+    }
+    let mut pattern = Globs::default();
+    pattern.add(text, &[text], action == Action::Deny).map(|()| EnvRule { action, pattern, layer, source })
 }
 
 pub fn commands(reader: &mut Reader, node: &Node) -> Vec<Listed> {

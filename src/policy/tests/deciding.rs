@@ -214,3 +214,57 @@ fn a_denied_variable_passes_only_by_its_exact_name() {
     let implied = &policy("version: 1").env;
     assert_eq!(["HOME", "PATH", "LANG", "USER"].map(|name| implied.passes(name)), [true, true, true, false]);
 }
+
+fn layered(user: &str, project: &str) -> Policy {
+    let project =
+        ProjectLayer { file: ".openshell.yaml".into(), text: project.into(), only_restrictions: false };
+    policy(user).with_project(&project, &folder(&[])).unwrap()
+}
+
+#[test]
+fn the_user_overrides_the_preset() {
+    let own = "extends: standard\nnetwork: {deny: ['*.github.com'], allow: [{host: github.com, process: /usr/bin/git}]}";
+    let outcomes = ["api.github.com", "github.com", "claude.ai"].map(|host| outcome(&policy(own), host));
+    assert_eq!(outcomes, [Outcome::Deny, Outcome::Deny, Outcome::Allow]);
+    let variables = layered(
+        "extends: standard\nenv: {allow: [A_TOKEN, 'B_*'], deny: [TZ]}",
+        "env: {allow: [C_TOKEN, TZ, D]}",
+    )
+    .env;
+    assert_eq!(
+        ["A_TOKEN", "B_TOKEN", "C_TOKEN", "TZ", "D"].map(|name| variables.passes(name)),
+        [true, false, false, false, true]
+    );
+}
+
+#[test]
+fn a_project_never_outranks_a_rule_of_the_user_and_its_own_denies_hold() {
+    let mut random = fastrand::Rng::with_seed(15);
+    let hosts = [
+        "a.x.example",
+        "b.x.example",
+        "*.x.example",
+        "a*.x.example",
+        "y.example",
+        "192.0.2.1",
+        "192.0.2.0/24",
+    ];
+    for _ in 0..500 {
+        let [user, project] = [(); 2].map(|()| {
+            let mut list = || {
+                (0..random.usize(..3))
+                    .map(|_| format!("'{}'", random.choice(hosts).unwrap()))
+                    .collect::<Vec<_>>()
+                    .join(",")
+            };
+            format!("network: {{allow: [{}], ask: [{}], deny: [{}]}}", list(), list(), list())
+        });
+        let (both, alone) = (layered(&user, &project), [&user, &project].map(|text| policy(text)));
+        for target in ["a.x.example", "ab.x.example", "c.x.example", "y.example", "192.0.2.1", "192.0.2.2"] {
+            let decisions = alone.iter().map(|policy| policy.network.probe(&probe(target), false));
+            let by_rule = decisions.filter(|decision| matches!(decision.reason, Reason::Rule(_)));
+            let expected = by_rule.map(|decision| decision.outcome).min().unwrap_or(Outcome::Deny);
+            assert_eq!(outcome(&both, target), expected, "{target}\n{user}\n{project}");
+        }
+    }
+}

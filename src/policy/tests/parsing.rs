@@ -115,7 +115,7 @@ fn a_rule_that_cannot_do_what_it_seems_to_is_an_error() {
         ("filesystem:\n  deny: /x/a, /x/b".to_owned(), "several paths"),
         ("filesystem:\n  deny:\n  - .env, secrets".into(), "several paths"),
         ("filesystem:\n  deny:\n  - path: ~/.ssh ~/.aws".into(), "several paths"),
-        ("filesystem:\n  deny: ['~/{.ssh,.aws}']".into(), "no wildcards"),
+        ("filesystem:\n  allow: ['~/{.ssh,.aws}']".into(), "no wildcards"),
         (rule("paths: /a, /b"), "several paths"),
         (rule("process: /a,/b"), "several paths"),
         (rule("methods: [DELTE]"), "did you mean `DELETE`"),

@@ -9,7 +9,7 @@ use super::{HostContext, HostRules, MountTree};
 use crate::{
     jailer::protocol::Entry,
     os::paths::{RealPath, entries},
-    policy::{Access, Policy},
+    policy::{Access, Policy, Setup},
 };
 
 /// Read-only, where they exist. /etc is listed piece by piece, since the rest of it holds the host's secrets.
@@ -26,7 +26,10 @@ pub const SYSTEM: &[&str] = &[
     "/etc/services", "/etc/protocols", "/etc/gai.conf", "/etc/mime.types", "/etc/magic", "/etc/shells",
     "/etc/profile", "/etc/bash.bashrc", "/etc/bashrc", "/etc/zsh", "/etc/inputrc", "/etc/terminfo", "/etc/vim",
     "/etc/nanorc", "/etc/manpath.config", "/etc/groff", "/etc/fonts", "/var/cache/fontconfig", "/etc/chromium",
-    "/etc/chromium.d", "/etc/java*", "/etc/python*", "/etc/perl", "/etc/php",
+    "/etc/chromium.d", "/etc/java*", "/etc/python*", "/etc/perl", "/etc/php", "/etc/maven/m2.conf",
+    "/etc/maven/logging", "/etc/m2.conf", "/etc/static/ssl", "/etc/static/pki", "/etc/static/terminfo",
+    // An organisation's settings for agents
+    "/etc/claude-code", "/etc/codex", "/etc/gemini-cli", "/etc/opencode",
 ];
 
 /// Denied wherever a wider grant would show them.
@@ -35,6 +38,20 @@ pub const SECRETS: &[&str] = &[
     "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/security/opasswd", "/etc/krb5.keytab",
     "/etc/ssl/private", "/etc/pki/tls/private", "/etc/letsencrypt", "/etc/wireguard", "/etc/ssh/ssh_host_*",
     "/etc/NetworkManager/system-connections", "/var/backups", "/sys/fs/cgroup", "/sys/fs/bpf",
+];
+
+/// The same, beneath the user's home.
+#[rustfmt::skip]
+pub const HOME_SECRETS: &[&str] = &[
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".oci", ".config/gcloud", ".config/gh", ".config/glab-cli",
+    ".config/op", ".config/rclone", ".config/containers/auth.json", ".terraform.d/credentials.tfrc.json", ".vault-token",
+    ".netrc", ".git-credentials", ".config/git/credentials", ".pgpass", ".my.cnf", ".password-store",
+    ".npmrc", ".yarnrc.yml", ".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials",
+    ".m2/settings.xml", ".m2/settings-security.xml", ".gradle/gradle.properties", ".cache/huggingface/token",
+    ".local/share/keyrings", ".local/share/kwalletd", ".local/share/python_keyring", ".local/share/uv/credentials",
+    ".mozilla", ".config/google-chrome", ".config/chromium",
+    ".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json", ".local/share/opencode/auth.json",
+    ".config/github-copilot", ".openclaw/credentials",
 ];
 
 const WHY: &str = "the system baseline";
@@ -115,8 +132,12 @@ pub fn add_generated_files(tree: &mut MountTree, rules: &HostRules, policy: &Pol
         .lines()
         .filter(|line| line.split(':').nth(2) != Some(&account.uid.to_string()))
         .map(|line| format!("{line}\n"));
+    let shell = std::env::var("SHELL")
+        .ok()
+        .filter(|shell| context.carries(policy, Setup::Shell) && !shell.contains([':', '\n']));
+    let shell = shell.filter(|shell| shell.starts_with('/')).unwrap_or("/bin/sh".into());
     let own =
-        format!("{}:x:{}:{}::{}:/bin/sh\n", account.name, account.uid, account.gid, context.home.display());
+        format!("{}:x:{}:{}::{}:{shell}\n", account.name, account.uid, account.gid, context.home.display());
     for (path, text) in [
         ("/etc/passwd", others.chain([own]).collect()),
         ("/etc/hostname", format!("{}\n", hostname(policy))),
@@ -157,40 +178,6 @@ pub fn copy_ssh_settings(tree: &mut MountTree) {
             tree.add(path, Entry::Text(text), Access::Read, "a copy of the host's");
         }
     }
-}
-
-/// A private home, unless the host's own is granted. Returns where it is kept on the host, if it is.
-pub fn add_home(
-    tree: &mut MountTree,
-    home: &Path,
-    policy: &Policy,
-    context: &HostContext,
-) -> Option<PathBuf> {
-    if tree.nearest(home).is_some_and(|(_, node)| node.host.is_some()) {
-        return None;
-    } else if policy.filesystem.ephemeral_home {
-        tree.add(
-            home,
-            Entry::Memory { mode: 0o700 },
-            Access::ReadWrite,
-            "the private home, wiped after each run",
-        );
-        return None;
-    }
-    let uid = context.account.uid;
-    let name = if uid == crate::os::privilege::effective_uid() {
-        policy.name.to_string()
-    } else {
-        format!("{}@{uid}", policy.name)
-    };
-    let source = RealPath::follow(&context.homes).end.join(name);
-    tree.add(
-        home,
-        Entry::Bind { source: source.clone(), writable: true, devices: false },
-        Access::ReadWrite,
-        "the private home",
-    );
-    Some(source)
 }
 
 /// It has no dot, so that it can't stand for a real host in /etc/hosts.

@@ -19,6 +19,7 @@ use crate::{
     os::{
         fingerprint,
         paths::{RealPath, Stamp, is_program, rebase, shebang},
+        text::shell_word,
     },
     policy::{Access, Listed, Policy},
     yaml::quote,
@@ -192,6 +193,26 @@ pub fn explain(view: &View, missing: &Path, search_path: &OsStr, policy: &Policy
             policy.file
         ),
     )
+}
+
+/// What to tell a user whose command is another program inside than outside.
+pub fn differs_from_host(view: &View, command: &OsStr, search_path: &OsStr) -> Option<String> {
+    let outside =
+        on_host(command, &std::env::var_os("PATH")?).filter(|_| !command.as_bytes().contains(&b'/'))?;
+    let backing =
+        |path: &Path| view.tree.backing(&view.tree.follow(path).end).filter(|file| is_program(file));
+    let inside = candidates(command, search_path, &view.start).find(|path| backing(path).is_some())?;
+    let [real_inside, real_outside] = [&inside, &outside].map(|path| RealPath::follow(path).end);
+    (real_inside != real_outside && backing(&outside).is_none()).then(|| {
+        let folder = installation(&real_outside, &view.home).display().to_string();
+        format!(
+            "{} is {} here, since {} is not granted → openshell policy allow --path {}",
+            command.display(),
+            inside.display(),
+            outside.display(),
+            shell_word(&folder)
+        )
+    })
 }
 
 /// The folder that a program needs: the one above its `bin`, unless that holds much else.

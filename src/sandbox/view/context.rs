@@ -1,13 +1,24 @@
 //! What the host's account, folder and OpenShell home contribute to a run's file tree.
 
-use std::path::PathBuf;
+use std::{
+    cell::OnceCell,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 
 use crate::{
     config::Home,
-    os::{paths::rebase, privilege::Account},
-    policy::Loaded,
+    os::{
+        Traced,
+        paths::rebase,
+        privilege::{Account, effective_uid},
+    },
+    policy::{FileRule, Files, Layer, Loaded, Policy, Setup},
+    project::{
+        Project,
+        git::{Git, Setting},
+    },
 };
 
 /// What a policy's paths depend on.
@@ -17,8 +28,13 @@ pub struct HostContext {
     pub(super) home: PathBuf,
     /// The folder that `run` starts in.
     pub(super) folder: PathBuf,
-    /// Where private homes are kept.
-    pub(super) homes: PathBuf,
+    pub project: Option<Project>,
+    /// Where private homes are kept. It is a throwaway one for `run --policy`.
+    pub(super) state: Home,
+    /// The user's own, which remembers projects.
+    pub(super) own_state: Home,
+    pub(super) git: OnceCell<Option<Git>>,
+    pub(super) git_settings: OnceCell<Vec<Setting>>,
     /// Never visible, whatever is granted.
     pub(super) hidden: Vec<PathBuf>,
     /// Never to be changed or replaced from inside.
@@ -51,16 +67,52 @@ impl HostContext {
         Ok(Self {
             account: account.clone(),
             home: inside,
+            project: Project::find(&folder, &account.home),
             folder,
-            homes: home.state("homes"),
+            state: home.clone(),
+            own_state: other_home.unwrap_or(home).clone(),
+            git: OnceCell::new(),
+            git_settings: OnceCell::new(),
             hidden,
             protected,
             sources,
         })
     }
 
+    pub fn git(&self) -> Option<&Git> {
+        self.git.get_or_init(|| Git::find(&self.own_state, &self.account)).as_ref()
+    }
+
+    /// Those of the system and the user.
+    pub fn git_settings(&self) -> &[Setting] {
+        self.git_settings.get_or_init(|| {
+            self.git()
+                .and_then(|git| git.user_settings().traced("reading git's settings"))
+                .unwrap_or_default()
+        })
+    }
+
+    pub fn runs_could_write(&self, path: &Path) -> bool {
+        self.own_state.writable_above(path).is_some()
+    }
+
+    /// What a rule's relative path starts from.
+    pub(super) fn base(&self, rule: &FileRule, files: &Files) -> &Path {
+        let project = self.project.as_ref().filter(|_| files.in_project || rule.layer != Layer::User);
+        project.map_or(&self.folder, |project| &project.root)
+    }
+
+    /// Whether this part of the user's set-up comes along. Root reads no other user's settings for them.
+    pub fn carries(&self, policy: &Policy, part: Setup) -> bool {
+        policy.filesystem.setup.contains(&part) && self.account.uid == effective_uid()
+    }
+
     /// A path as a policy or `--bind` writes it, made absolute.
     pub(super) fn expand(&self, text: &str) -> PathBuf {
-        rebase(text.as_ref(), "~".as_ref(), &self.home).unwrap_or_else(|| self.folder.join(text))
+        self.expand_from(text, &self.folder)
+    }
+
+    pub fn expand_from(&self, text: &str, base: &Path) -> PathBuf {
+        rebase(text.as_ref(), "~".as_ref(), &self.home).unwrap_or_else(|| base.join(text))
     }
 }

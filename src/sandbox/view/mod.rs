@@ -8,13 +8,18 @@ mod codex;
 mod commands;
 mod context;
 mod grants;
+mod home;
 mod loader;
+mod patterns;
 mod plan;
+mod project;
 mod protect;
 mod rules;
+mod setup;
 mod spellings;
 #[cfg(test)]
 mod tests;
+pub mod tracked;
 mod tree;
 
 use std::{
@@ -28,6 +33,7 @@ pub use bind::Bind;
 use commands::Programs;
 pub use commands::Refused;
 pub use context::HostContext;
+pub use home::Private;
 use rules::HostRules;
 pub use tree::MountTree;
 
@@ -35,7 +41,8 @@ use crate::{
     config::Home,
     jailer::protocol::{Entry, Plan},
     os::{paths::RealPath, privilege::Account},
-    policy::{Access, Policy},
+    policy::{Access, Listed, Policy},
+    project::hidden::LateMatches,
 };
 
 pub struct View {
@@ -46,6 +53,9 @@ pub struct View {
     pub home: PathBuf,
     /// Where the private home is kept on the host, if it is.
     pub private_home: Option<PathBuf>,
+    /// `None` if nothing outlasts the run.
+    pub private: Option<Private>,
+    pub late_matches: LateMatches,
     /// Where the command starts.
     pub start: PathBuf,
     /// What the user should be told.
@@ -62,22 +72,42 @@ pub struct PathAccess {
 }
 
 impl View {
-    pub fn new(policy: &Policy, context: &HostContext, binds: &[Bind]) -> Result<Self> {
+    /// `run` is the run's id.
+    pub fn new(policy: &Policy, context: &HostContext, binds: &[Bind], run: &str) -> Result<Self> {
         let (mut tree, mut notes) = (MountTree::default(), Vec::new());
         let mut rules = HostRules::resolve(policy, context, &mut notes)?;
+        setup::add_grants(&mut rules, policy, context);
         baseline::add_private_folders(&mut tree);
         grants::add_all(&mut tree, &rules)?;
+        let private = Private::of(policy, context);
+        // Under a list of commands, what a run can write can't be executed.
+        if let Some(private) = private.as_ref().filter(|_| policy.commands.is_none()) {
+            home::add_overlays(&mut tree, &rules, private, &context.state.run_folder(run));
+        }
         binds.iter().try_for_each(|bind| bind.add(&mut tree, &mut rules, context))?;
         let system_links = baseline::add_system(&mut tree, &rules);
         baseline::add_generated_files(&mut tree, &rules, policy, context);
         codex::add_settings(&mut tree, &rules);
         let home = RealPath::follow(&context.home);
-        let private_home = baseline::add_home(&mut tree, &home.end, policy, context);
+        let private_home = home::add(&mut tree, &home.end, private.as_ref());
+        if let Some(project) = &context.project {
+            let granted = [&project.root, &context.folder]
+                .into_iter()
+                .find(|folder| tree.find_folder(folder).as_ref() == Some(folder));
+            let outside = project.shared().filter(|shared| tree.find_folder(shared).is_some());
+            granted
+                .map(PathBuf::as_path)
+                .into_iter()
+                .chain(outside)
+                .for_each(|folder| home::seal_above(&mut tree, folder, policy, context));
+            project::add(&mut tree, project);
+        }
         tree.add_links(&[&rules.links[..], &system_links, &home.links].concat());
         grants::add_denials(&mut tree, &rules)?;
         grants::check_write_only(&tree)?;
         baseline::copy_ssh_settings(&mut tree);
         protect::add_guards(&mut tree, &rules, context);
+        let late_matches = patterns::add_masks(&mut tree, &rules, policy, context, &mut notes)?;
 
         let start = tree.find_folder(&context.folder).unwrap_or_else(|| {
             if context.folder != context.home {
@@ -88,7 +118,17 @@ impl View {
             }
             context.home.clone()
         });
-        Ok(Self { tree, rules, executables: None, home: context.home.clone(), private_home, start, notes })
+        Ok(Self {
+            tree,
+            rules,
+            executables: None,
+            home: context.home.clone(),
+            private_home,
+            private,
+            late_matches,
+            start,
+            notes,
+        })
     }
 
     pub fn check(&self, path: &Path) -> PathAccess {
@@ -99,12 +139,13 @@ impl View {
         })
     }
 
-    /// Fails if the command can't start, with the lines that would let it. Applies the policy's `commands`.
+    /// Fails if the command can't start, with the lines that would let it. Applies the policy's `commands`, which `helpers` join.
     pub fn admit_commands(
         &mut self,
         policy: &Policy,
         command: &OsStr,
         search_path: &OsStr,
+        helpers: &[Listed],
         home: &Home,
     ) -> Result<()> {
         self.notes.extend(codex::note(&self.tree, command));
@@ -112,8 +153,9 @@ impl View {
         programs
             .add_command(&self.tree, command, policy.commands.is_some())
             .map_err(|missing| commands::explain(self, &missing, search_path, policy))?;
+        self.notes.extend(commands::differs_from_host(self, command, search_path));
         if let Some(listed) = &policy.commands {
-            self.notes.extend(programs.add_listed(&self.tree, listed, &self.home));
+            self.notes.extend(programs.add_listed(&self.tree, &[listed, helpers].concat(), &self.home));
             self.executables = Some(programs.guard(&mut self.tree, home)?);
         }
         Ok(())
@@ -124,7 +166,11 @@ impl View {
         plan::mask_sockets(&mut self.tree);
         plan::make_missing_folders(&self.tree, self.private_home.as_ref(), account)?;
         spellings::guard_others(&mut self.tree)?;
-        Ok(Plan { executables: self.executables.clone(), ..plan::of(&self.tree, policy, id, account) })
+        Ok(Plan {
+            executables: self.executables.clone(),
+            masks_later: !self.late_matches.patterns.is_empty(),
+            ..plan::of(&self.tree, policy, id, account)
+        })
     }
 
     /// The host's paths that the run can write, less devices.
@@ -133,6 +179,13 @@ impl View {
             Entry::Bind { source, writable: true, .. } => Some(source.as_path()),
             _ => None,
         })
+    }
+
+    /// Whether the policy has a rule on this very path of the host, or denies a folder above it.
+    pub fn has_rule_on(&self, path: &Path) -> bool {
+        let end = RealPath::follow(path).end;
+        let denied = self.rules.nearest(&end).filter(|rule| rule.access == Access::Deny);
+        denied.or(self.rules.by_path.get(&end)).is_some_and(|rule| rule.layer.is_some())
     }
 
     /// `None` where only the default decides.

@@ -19,7 +19,7 @@ use crate::{
     policy::{Access, Policy},
 };
 
-/// The private home, and each denied folder that does not exist yet and whose place has to be held.
+/// The private home, the overlays' own folders, and each denied folder that does not exist yet and whose place has to be held.
 pub fn make_missing_folders(
     tree: &MountTree,
     private_home: Option<&PathBuf>,
@@ -30,7 +30,11 @@ pub fn make_missing_folders(
         .values()
         .filter(|node| matches!(node.entry, Entry::Guard { held: true, .. }))
         .filter_map(|node| node.host.as_ref());
-    for folder in private_home.into_iter().chain(placeholders).filter(|path| {
+    let overlays = tree.nodes.values().flat_map(|node| match &node.entry {
+        Entry::Overlay { upper, work, .. } => vec![upper, work],
+        _ => Vec::new(),
+    });
+    for folder in private_home.into_iter().chain(overlays).chain(placeholders).filter(|path| {
         fs::symlink_metadata(path).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
     }) {
         let made = Home::make_private(folder)
@@ -60,7 +64,10 @@ pub fn of(tree: &MountTree, policy: &Policy, id: &str, account: &Account) -> Pla
             .iter()
             .map(|(path, node)| Step { path: path.clone(), action: node.entry.clone() })
             .collect(),
-        writable: mounts.filter(|(_, node)| node.access.writes()).map(|(path, _)| path.clone()).collect(),
+        writable: mounts
+            .filter(|(_, node)| node.access.writes() || matches!(node.entry, Entry::Overlay { .. }))
+            .map(|(path, _)| path.clone())
+            .collect(),
         sockets: tree
             .nodes
             .iter()
@@ -68,6 +75,7 @@ pub fn of(tree: &MountTree, policy: &Policy, id: &str, account: &Account) -> Pla
             .map(|(path, _)| path.clone())
             .collect(),
         executables: None,
+        masks_later: false,
     }
 }
 

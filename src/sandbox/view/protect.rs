@@ -19,7 +19,7 @@ pub fn add_guards(tree: &mut MountTree, rules: &HostRules, context: &HostContext
     for (paths, kind) in [(links, Guard::Pin), (files, Guard::ReadOnly)] {
         for place in paths.iter().flat_map(|path| tree.places(path)).collect::<Vec<_>>() {
             if tree.is_writable(&place) {
-                tree.guard(&place, kind, "OpenShell depends on it");
+                tree.guard(&place, kind.clone(), "OpenShell depends on it");
             }
         }
     }

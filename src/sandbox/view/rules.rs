@@ -9,11 +9,11 @@ use anyhow::{Result, ensure};
 
 use super::{
     HostContext,
-    baseline::{SECRETS, existing, is_private},
+    baseline::{HOME_SECRETS, SECRETS, existing, is_private},
 };
 use crate::{
     os::paths::RealPath,
-    policy::{Access, FileRule, Policy},
+    policy::{Access, FileRule, Layer, Policy},
 };
 
 /// More mounts than this would slow every start, and run out of descriptors.
@@ -39,6 +39,9 @@ pub(super) struct Grant {
     pub(super) folder: bool,
     /// If the denied path is missing, the run starts anyway, with no placeholder there.
     pub(super) optional: bool,
+    pub(super) overlay: bool,
+    /// `None` for a rule of our own.
+    pub(super) layer: Option<Layer>,
 }
 
 struct Resolved<'a> {
@@ -46,6 +49,8 @@ struct Resolved<'a> {
     hidden: Vec<PathBuf>,
     homes: Vec<PathBuf>,
     folder: &'a Path,
+    /// The project's, or else the same.
+    root: &'a Path,
 }
 
 enum Skip {
@@ -55,7 +60,7 @@ enum Skip {
 
 impl Grant {
     pub(super) fn new(access: Access, why: String) -> Self {
-        Self { access, why, folder: false, optional: false }
+        Self { access, why, folder: false, optional: false, overlay: false, layer: None }
     }
 }
 
@@ -68,7 +73,15 @@ impl HostRules {
                 .filesystem
                 .rules
                 .iter()
-                .map(|rule| (rule, RealPath::follow(&context.expand(&rule.path))))
+                .filter(|rule| !rule.is_pattern())
+                .map(|rule| {
+                    (
+                        rule,
+                        RealPath::follow(
+                            &context.expand_from(&rule.path, context.base(rule, &policy.filesystem)),
+                        ),
+                    )
+                })
                 .collect(),
             hidden: context.hidden.iter().map(|path| RealPath::follow(path).end).collect(),
             homes: std::env::home_dir()
@@ -77,22 +90,23 @@ impl HostRules {
                 .map(|home| RealPath::follow(home).end)
                 .collect(),
             folder: &context.folder,
+            root: context.project.as_ref().map_or(&context.folder, |project| &project.root),
         };
         let mut rules = Self::default();
         for (rule, real_path) in &resolved.rules {
-            let list = if rule.access == Access::Deny { "deny" } else { "allow" };
             match resolved.skip(rule, real_path) {
                 Some(Skip::Quietly) => {}
                 Some(Skip::Because(why)) => {
                     notes.push(format!("{} ({}) is not granted: {why}", rule.path, rule.source))
                 }
                 None => {
-                    let why = format!("filesystem.{list}={} ({})", rule.path, rule.source);
                     rules.add(
                         &real_path.end,
                         Grant {
                             access: rule.access,
-                            why,
+                            why: rule.label(),
+                            overlay: rule.overlay,
+                            layer: Some(rule.layer),
                             folder: rule.path.ends_with('/'),
                             optional: rule.optional,
                         },
@@ -113,6 +127,13 @@ impl HostRules {
                 );
             }
         }
+        if let Some(shared) = context.project.as_ref().and_then(|project| project.shared())
+            && let Some(grant) =
+                rules.by_path.get(resolved.root).filter(|_| policy.filesystem.in_project).cloned()
+            && rules.nearest(shared).is_none_or(|rule| rule.access != Access::Deny)
+        {
+            rules.add(shared, grant);
+        }
         let hidden = &resolved.hidden;
         for path in
             hidden.iter().filter(|path| !hidden.iter().any(|other| other != *path && path.starts_with(other)))
@@ -127,6 +148,7 @@ impl HostRules {
         if policy.filesystem.show_host {
             rules.add("/".as_ref(), Grant::new(Access::Read, "filesystem.default=allow".into()));
         }
+        rules.deny_home_secrets(&RealPath::follow(&context.home).end);
         Ok(rules)
     }
 
@@ -143,10 +165,35 @@ impl HostRules {
         }
     }
 
+    /// Hides the user's keys and logins from a grant of the whole home, or of a folder in it that many programs share.
+    fn deny_home_secrets(&mut self, home: &Path) {
+        let shared =
+            [".config", ".local/share", ".cache", ".cargo", ".m2", ".gradle"].map(|name| home.join(name));
+        let is_wide = |granted: &Path| shared.iter().any(|folder| folder.starts_with(granted));
+        if !self.by_path.iter().any(|(path, grant)| grant.access != Access::Deny && is_wide(path)) {
+            return;
+        }
+        for secret in HOME_SECRETS.iter().map(|name| RealPath::follow(&home.join(name)).end) {
+            let nearest = secret.ancestors().find_map(|above| Some((above, self.by_path.get(above)?)));
+            if nearest.is_some_and(|(granted, grant)| grant.access != Access::Deny && is_wide(granted)) {
+                self.by_path.insert(
+                    secret,
+                    Grant { optional: true, ..Grant::new(Access::Deny, "a secret of yours".into()) },
+                );
+            }
+        }
+    }
+
+    /// Of two rules on one path a deny holds and grants add up, unless the later one's layer overrides the other's.
     fn add(&mut self, path: &Path, grant: Grant) {
         let kept = self.by_path.entry(path.into()).or_insert(grant.clone());
-        let access = kept.access.with(grant.access);
-        if access != kept.access {
+        let overrides = kept.layer == Some(Layer::Preset) && grant.layer == Some(Layer::User);
+        let tightens = grant.layer == Some(Layer::Project)
+            && kept.layer != grant.layer
+            && kept.access != Access::Deny
+            && !grant.access.writes();
+        let access = if overrides || tightens { grant.access } else { kept.access.with(grant.access) };
+        if access != kept.access || overrides {
             *kept = Grant { access, ..grant };
         }
     }
@@ -154,7 +201,7 @@ impl HostRules {
 
 impl Resolved<'_> {
     fn skip(&self, rule: &FileRule, real_path: &RealPath) -> Option<Skip> {
-        let (end, relative) = (&real_path.end, is_relative(rule));
+        let (end, relative) = (&real_path.end, rule.is_relative());
         let holds_home = |path: &Path| self.homes.iter().any(|home| home.starts_with(path));
         // Whether a relative grant, such as `.`, would expose a home, private or denied folder by accident.
         let unmeant = || {
@@ -173,6 +220,10 @@ impl Resolved<'_> {
         Some(match rule.access {
             Access::Deny => return None,
             _ if relative && unmeant() => Skip::Quietly,
+            _ if self.is_tightened(rule, end) => Skip::Quietly,
+            _ if self.outranks_user(rule, end) => {
+                Skip::Because("a project can't open what your own policy denies or keeps read-only")
+            }
             _ if self.hidden.iter().any(|hidden| end.starts_with(hidden)) => {
                 Skip::Because("it is OpenShell's own")
             }
@@ -190,12 +241,41 @@ impl Resolved<'_> {
         })
     }
 
+    /// Whether a later layer denies a folder above this grant, or makes the project around it read-only.
+    fn is_tightened(&self, rule: &FileRule, path: &Path) -> bool {
+        self.rules
+            .iter()
+            .filter(|(later, above)| later.layer > rule.layer && path.starts_with(&above.end))
+            .any(|(later, _)| {
+                later.access == Access::Deny
+                    || (later.path == "."
+                        && !later.access.writes()
+                        && rule.access.writes()
+                        && self.counts(later))
+            })
+    }
+
+    fn outranks_user(&self, rule: &FileRule, path: &Path) -> bool {
+        let earlier = self.rules.iter().filter(|(earlier, above)| {
+            rule.layer == Layer::Project
+                && earlier.layer != Layer::Project
+                && path.starts_with(&above.end)
+                && self.counts(earlier)
+        });
+        let nearest = earlier.max_by_key(|(earlier, above)| {
+            (above.end.as_os_str().len(), earlier.layer, earlier.access == Access::Deny)
+        });
+        nearest.is_some_and(|(earlier, _)| {
+            earlier.access.with(rule.access) != earlier.access || earlier.access == Access::Deny
+        })
+    }
+
     /// Whether a rule's path leads through a link that a sandbox, or a cloned project, could have put there.
     fn is_diverted(&self, rule: &FileRule, real_path: &RealPath) -> bool {
         real_path
             .links
             .iter()
-            .any(|link| self.in_writable(link) || (is_relative(rule) && link.starts_with(self.folder)))
+            .any(|link| self.in_writable(link) || (rule.is_relative() && link.starts_with(self.root)))
     }
 
     /// The access to `path`, leaving out grants that lead through a symlink that a sandbox could have made.
@@ -224,11 +304,7 @@ impl Resolved<'_> {
     /// A relative grant means nothing in the home folder or above.
     fn counts(&self, rule: &FileRule) -> bool {
         rule.access == Access::Deny
-            || !is_relative(rule)
+            || !rule.is_relative()
             || !self.homes.iter().any(|home| home.starts_with(self.folder))
     }
-}
-
-fn is_relative(rule: &FileRule) -> bool {
-    !rule.path.starts_with(['/', '~'])
 }

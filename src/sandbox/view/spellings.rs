@@ -24,7 +24,11 @@ const FUSE: u32 = 0x6573_5546;
 const DENTRY_PER_SPELLING: [u32; 6] = [FUSE, 0x0102_1997, 0x6969, 0xff53_4d42, 0xfe53_4d42, 0x786f_4256];
 
 pub fn guard_others(tree: &mut MountTree) -> Result<()> {
-    let guards = tree.nodes.iter().filter(|(_, node)| matches!(node.entry, Entry::Guard { .. }));
+    let guards = tree.nodes.iter().filter(|(_, node)| match node.entry {
+        Entry::Guard { kind: Guard::Pin, held } => held,
+        Entry::Guard { .. } => true,
+        _ => false,
+    });
     let mut added = Vec::new();
     for (place, node) in guards {
         let Some(host) = &node.host else { continue };
@@ -57,7 +61,7 @@ pub fn guard_others(tree: &mut MountTree) -> Result<()> {
     Ok(())
 }
 
-fn has_dentry_per_spelling(path: &Path) -> bool {
+pub fn has_dentry_per_spelling(path: &Path) -> bool {
     let Some((folder, name)) = path.parent().zip(path.file_name().and_then(OsStr::to_str)) else {
         return false;
     };

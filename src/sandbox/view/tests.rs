@@ -25,7 +25,11 @@ impl Scene {
             account: Account { home: root.join("home"), ..Account::current().unwrap() },
             home: root.join("home"),
             folder: root.join("project"),
-            homes: root.join("homes"),
+            project: Some(crate::project::Project { root: root.join("project"), linked: None }),
+            state: Home { root: root.join("openshell") },
+            own_state: Home { root: root.join("openshell") },
+            git: Default::default(),
+            git_settings: Default::default(),
             hidden: Vec::new(),
             protected: Vec::new(),
             sources: Vec::new(),
@@ -39,7 +43,7 @@ impl Scene {
 
     fn view(&self, filesystem: &str, binds: &[&str]) -> Result<View> {
         let binds: Vec<_> = binds.iter().map(|bind| bind.parse().unwrap()).collect();
-        View::new(&policy(&format!("filesystem: {{{filesystem}}}")), &self.context, &binds)
+        View::new(&policy(&format!("filesystem: {{{filesystem}}}")), &self.context, &binds, "id")
     }
 }
 

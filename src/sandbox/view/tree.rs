@@ -3,12 +3,16 @@
 use std::{
     collections::BTreeMap,
     fs,
+    ops::Bound,
     path::{Path, PathBuf},
 };
 
 use crate::{
-    jailer::protocol::{Entry, Guard},
-    os::paths::{RealPath, rebase},
+    jailer::protocol::{Entry, Guard, UNREADABLE},
+    os::{
+        fingerprint,
+        paths::{RealPath, rebase},
+    },
     policy::Access,
 };
 
@@ -66,12 +70,8 @@ impl MountTree {
             let pin = Entry::Guard { kind: Guard::Pin, held };
             self.nodes.insert(folder.into(), Node { entry: pin, host: host(folder), ..around.clone() });
         }
-        let access = match kind {
-            Guard::Pin => around.access,
-            Guard::Mask => Access::Deny,
-            Guard::ReadOnly | Guard::Program => Access::Read,
-        };
-        let entry = match (&around.entry, kind) {
+        let access = access_under(&kind, around.access);
+        let entry = match (&around.entry, &kind) {
             // It is a mount already.
             (_, Guard::Pin) if at == place => return,
             (Entry::Bind { source, devices, .. }, Guard::ReadOnly | Guard::Program) if at == place => {
@@ -80,6 +80,50 @@ impl MountTree {
             _ => Entry::Guard { kind, held },
         };
         self.nodes.insert(place.into(), Node { entry, access, host: host(place), why: why.into() });
+    }
+
+    /// The same, for a path that may come and go. With `pinned`, the writable folders above it can't be renamed.
+    pub(super) fn guard_loosely(&mut self, place: &Path, kind: Guard, pinned: bool, why: &str) {
+        let Some((at, around)) = self.nearest(place).map(|(at, node)| (at, node.clone())) else { return };
+        let host = |path: &Path| around.host.as_ref().and_then(|host| rebase(path, at, host));
+        let is_pinned =
+            |folder: &&Path| pinned && around.access.writes() && folder.starts_with(at) && *folder != at;
+        for folder in place.ancestors().skip(1).take_while(is_pinned) {
+            let pin = Entry::Guard { kind: Guard::Pin, held: false };
+            self.nodes.insert(folder.into(), Node { entry: pin, host: host(folder), ..around.clone() });
+        }
+        let access = access_under(&kind, around.access);
+        if at == place && matches!(around.entry, Entry::Bind { .. }) {
+            return self.guard(place, kind, why);
+        }
+        let entry = Entry::Guard { kind, held: false };
+        self.nodes.insert(place.into(), Node { entry, access, host: host(place), why: why.into() });
+    }
+
+    /// Shows a file that has this text. Where a host's file is in the way, it stays covered even if it is replaced.
+    pub fn show_text(&mut self, path: &Path, text: String, why: &str) {
+        let over_host = self
+            .nearest(path)
+            .is_some_and(|(at, node)| node.host.is_some() && (at != path || node.access == Access::Deny));
+        if over_host {
+            let source = Path::new(UNREADABLE).join(format!("text-{:016x}", fingerprint(path)));
+            self.add(&source, Entry::Text(text), Access::Read, why);
+            self.guard_loosely(path, Guard::Cover { source, except: Vec::new() }, true, why);
+            self.nodes.entry(path.into()).and_modify(|node| (node.access, node.host) = (Access::Read, None));
+        } else {
+            self.add(path, Entry::Text(text), Access::Read, why);
+        }
+    }
+
+    /// Lets the run connect to a socket of ours.
+    pub fn show_socket(&mut self, path: &Path, ours: &Path) {
+        self.bind(ours, path, Access::Read, "made for the run");
+    }
+
+    /// Whether any node lies beneath a path inside.
+    pub(super) fn has_nodes_beneath(&self, path: &Path) -> bool {
+        let mut later = self.nodes.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+        later.next().is_some_and(|(next, _)| next.starts_with(path))
     }
 
     /// Copies the links that are not there already, so that a granted path works as it was written.
@@ -104,14 +148,17 @@ impl MountTree {
     }
 
     /// Where the file at a path inside can be read from outside, before the run exists.
-    pub(super) fn backing(&self, path: &Path) -> Option<PathBuf> {
+    pub fn backing(&self, path: &Path) -> Option<PathBuf> {
         let (at, node) = self.nearest(path).filter(|(_, node)| node.access != Access::Deny)?;
         let private = if let Entry::Bind { source, .. } = &node.entry { Some(source) } else { None };
-        rebase(path, at, node.host.as_ref().or(private)?)
+        let changed =
+            if let Entry::Overlay { upper, .. } = &node.entry { rebase(path, at, upper) } else { None };
+        let changed = changed.filter(|file| file.symlink_metadata().is_ok_and(|found| !found.is_dir()));
+        changed.or(rebase(path, at, node.host.as_ref().or(private)?))
     }
 
     /// Each path inside at which a path of the host shows.
-    pub(super) fn places(&self, on_host: &Path) -> Vec<PathBuf> {
+    pub fn places(&self, on_host: &Path) -> Vec<PathBuf> {
         let showing = self.nodes.iter().filter(|(_, node)| node.access != Access::Deny);
         let candidates =
             showing.filter_map(|(at, node)| Some((at, rebase(on_host, node.host.as_ref()?, at)?)));
@@ -122,7 +169,7 @@ impl MountTree {
     }
 
     /// Follows a path as the run would.
-    pub(super) fn follow(&self, path: &Path) -> RealPath {
+    pub fn follow(&self, path: &Path) -> RealPath {
         RealPath::follow_by(path, &|path| match self.nodes.get(path).map(|node| &node.entry) {
             Some(Entry::Link(target)) => Some(target.clone()),
             Some(Entry::Text(_)) => None,
@@ -139,5 +186,13 @@ impl MountTree {
         let devices = source.starts_with("/dev") && !source.starts_with("/dev/shm");
         let entry = Entry::Bind { source: source.into(), writable: access.writes() && !devices, devices };
         self.nodes.insert(path.into(), Node { entry, access, host: Some(source.into()), why: why.into() });
+    }
+}
+
+fn access_under(guard: &Guard, around: Access) -> Access {
+    match guard {
+        Guard::Pin | Guard::Cover { .. } => around,
+        Guard::Mask => Access::Deny,
+        Guard::ReadOnly | Guard::Program => Access::Read,
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     audit::{Event, Reader},
     net::Target,
     os::paths::{rebase, tidy},
-    policy::{Access, Action, Outcome, Policy, PolicySet},
+    policy::{Access, Action, HomeKind, Layer, Outcome, Policy, PolicySet},
 };
 
 /// The destinations that a replay lists. The newest are kept.
@@ -38,6 +38,8 @@ pub struct Difference {
     pub sandbox: String,
     pub section: &'static str,
     pub what: String,
+    /// That of the rule that makes the difference.
+    pub layer: Layer,
 }
 
 #[derive(Debug, Serialize)]
@@ -61,10 +63,8 @@ pub fn between(old: &PolicySet, new: &PolicySet, sandbox: Option<&str>, log: &Re
         })
         .collect();
     for (name, [old, new]) in &pairs {
-        for (list, a, b) in [(&mut diff.gained, old, new), (&mut diff.lost, new, old)] {
-            let found = network(a, b).into_iter().map(|what| ("network", what)).chain(others(a, b));
-            list.extend(found.map(|(section, what)| Difference { sandbox: name.to_string(), section, what }));
-        }
+        diff.gained.extend(gains(name, old, new));
+        diff.lost.extend(gains(name, new, old));
     }
     let mut changed = Changed::new();
     log.folded(|event| {
@@ -75,6 +75,37 @@ pub fn between(old: &PolicySet, new: &PolicySet, sandbox: Option<&str>, log: &Re
     diff.replayed = changed.into_values().collect();
     diff.replayed.sort_by_key(|replayed| std::cmp::Reverse(replayed.count));
     Ok(diff)
+}
+
+/// What `b` grants that `a` does not.
+pub fn gains(sandbox: &str, a: &Policy, b: &Policy) -> Vec<Difference> {
+    // What no rule of its own brings comes from a setting, of the last layer that could differ.
+    let last =
+        if a.project_file.is_some() || b.project_file.is_some() { Layer::Project } else { Layer::User };
+    let hosts = network(a, b).into_iter().map(|(what, layer)| ("network", what, layer));
+    let others = others(a, b).into_iter().map(|(section, what)| {
+        let layer = layer_of(&what, a, b);
+        (section, what, layer)
+    });
+    let difference = |(section, what, layer): (_, _, Option<Layer>)| Difference {
+        sandbox: sandbox.into(),
+        section,
+        what,
+        layer: layer.unwrap_or(last),
+    };
+    hosts.chain(others).map(difference).collect()
+}
+
+/// The layer of the rule on a path or a variable that only one of the policies has.
+fn layer_of(what: &str, a: &Policy, b: &Policy) -> Option<Layer> {
+    let subject = what.strip_prefix("read ").or(what.strip_prefix("write ")).unwrap_or(what);
+    let [of_a, of_b] = [a, b].map(|policy| -> BTreeSet<_> {
+        let paths = policy.filesystem.rules.iter().filter(|rule| rule.path == subject);
+        let variables = policy.env.rules.iter().filter(|rule| rule.pattern.written == [subject]);
+        let paths = paths.map(|rule| (rule.layer, rule.mode()));
+        paths.chain(variables.map(|rule| (rule.layer, rule.action.to_string()))).collect()
+    });
+    of_b.difference(&of_a).chain(of_a.difference(&of_b)).next().map(|(layer, _)| *layer)
 }
 
 /// What `b` grants that `a` does not, in the sections that are fixed when a run starts.
@@ -106,10 +137,20 @@ fn others(a: &Policy, b: &Policy) -> Vec<(&'static str, String)> {
         ];
         found.extend(rights.into_iter().flatten().map(|right| ("filesystem", format!("{right} {path}"))));
     }
+    let (before, after) = (&a.filesystem, &b.filesystem);
+    let home = match after.home {
+        HomeKind::Persistent => "a home that all projects share",
+        _ => "a home that is kept",
+    };
+    found.extend((after.home > before.home && !b.file.is_empty()).then(|| ("filesystem", home.into())));
     found.extend(
-        (a.filesystem.ephemeral_home && !b.filesystem.ephemeral_home)
-            .then(|| ("filesystem", "a home that is kept".into())),
+        (after.in_project && !before.in_project)
+            .then(|| ("filesystem", "the whole project, from any subfolder".into())),
     );
+    let parts = after.setup.iter().filter(|part| !before.setup.contains(part));
+    found.extend(parts.map(|part| ("filesystem", format!("your set-up: {part}"))));
+    let servers = b.ssh.iter().filter(|server| !a.ssh.contains(server));
+    found.extend(servers.map(|server| ("ssh", format!("your ssh-agent, for {server}"))));
     for pattern in
         [a, b].into_iter().flat_map(|policy| &policy.env.rules).map(|rule| rule.pattern.to_string())
     {

@@ -8,7 +8,7 @@ use std::{
 use super::{relevant_rules::RelevantRules, samples};
 use crate::{
     net::{PortSet, Target},
-    policy::{HostPattern, Outcome, Policy, Probe, Rule, program_path},
+    policy::{HostPattern, Layer, Outcome, Policy, Probe, Rule, program_path},
 };
 
 /// One of each of a rule's programs, methods and paths, as it writes them.
@@ -25,15 +25,19 @@ struct Rival<'p> {
 }
 
 /// What `b` lets through that `a` does not. Only a changed rule can make a difference, so each is tried.
-pub fn network(a: &Policy, b: &Policy) -> BTreeSet<String> {
+pub fn network(a: &Policy, b: &Policy) -> BTreeMap<String, Option<Layer>> {
+    let key = |rule: &Rule| (rule.terms(), rule.layer);
     let [of_a, of_b] =
-        [a, b].map(|policy| policy.network.rules.iter().map(|rule| rule.terms()).collect::<HashSet<_>>());
+        [a, b].map(|policy| policy.network.rules.iter().map(|rule| key(rule)).collect::<HashSet<_>>());
     let changed: HashSet<_> = of_a.symmetric_difference(&of_b).collect();
-    let mut found = BTreeSet::new();
-    for pattern in changed.iter().map(|rule| &rule.host).collect::<HashSet<_>>() {
-        found.extend(widened(pattern, [a, b], |rule| {
-            rule.host == *pattern && changed.contains(&rule.terms())
-        }));
+    let mut found = BTreeMap::new();
+    for (pattern, layer) in changed.iter().map(|(rule, layer)| (&rule.host, *layer)).collect::<HashSet<_>>() {
+        let tried =
+            |rule: &Rule| rule.host == *pattern && rule.layer == layer && changed.contains(&key(rule));
+        for what in widened(pattern, [a, b], tried) {
+            let known = found.entry(what).or_default();
+            *known = Some(layer).max(*known);
+        }
     }
     let fallback = |policy: &Policy| {
         if policy.network.audit {
@@ -43,10 +47,10 @@ pub fn network(a: &Policy, b: &Policy) -> BTreeSet<String> {
         }
     };
     if fallback(b) > fallback(a) {
-        found.insert(format!(
-            "every public host that no rule names ({})",
-            fallback(b).to_string().to_lowercase()
-        ));
+        found.insert(
+            format!("every public host that no rule names ({})", fallback(b).to_string().to_lowercase()),
+            None,
+        );
     }
     found
 }

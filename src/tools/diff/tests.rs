@@ -6,7 +6,7 @@ use crate::policy::{
 
 fn gained(old: &str, new: &str) -> Vec<String> {
     let [old, new] = [old, new].map(|rules| policy(&format!("network: {{{rules}}}")));
-    network(&old, &new).into_iter().collect()
+    network(&old, &new).into_keys().collect()
 }
 
 #[test]

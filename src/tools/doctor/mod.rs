@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
-use super::cleanup;
+use super::{cleanup, convert, diff};
 use crate::{
     api::Status,
     api::control::{Client, Request},
@@ -48,6 +48,7 @@ pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
         Ok(status) => (status, None),
         Err(error) => (None, Some(error)),
     };
+    let copies = folder.as_ref().map_or(Ok("unknown".into()), copied_presets);
     let policy = folder.and_then(|folder| match folder.load().problems.first_error() {
         Some(problem) => bail!(problem.summary()),
         None => Ok("valid".into()),
@@ -61,6 +62,12 @@ pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
     let mut checks = machine::examine(setting);
     checks.extend([
         check("policy", Failed, "`openshell policy validate` shows each problem and its fix", policy),
+        check(
+            "presets",
+            Warning,
+            "`openshell policy preset convert [--sandbox NAME]` extends the preset, and keeps your own rules",
+            copies,
+        ),
         check("settings", Failed, "correct config.yaml", Settings::load(home).map(|_| "valid".into())),
         check(
             "keys",
@@ -97,6 +104,26 @@ fn check(name: &'static str, bad: Grade, fix: &str, result: Result<String>) -> C
         Ok(detail) => Check { name, status: Grade::Ok, detail, fix: None },
         Err(error) => Check { name, status: bad, detail: format!("{error:#}"), fix: Some(fix.into()) },
     }
+}
+
+/// Fails for a policy that 0.1 copied from a preset, with what it would gain by extending that.
+fn copied_presets(folder: &Folder) -> Result<String> {
+    let Some(set) = folder.load().set else { return Ok("unknown".into()) };
+    if let Some((policy, preset)) =
+        set.sandboxes.values().find_map(|policy| Some((policy, convert::origin(policy)?)))
+    {
+        let converted = convert::preview(folder, &policy.name)?;
+        let describe = |a, b| {
+            diff::gains(&policy.name, a, b).into_iter().map(|gain| gain.what).collect::<Vec<_>>().join(", ")
+        };
+        bail!(
+            "{} is a copy of the preset `{preset}`, and gets none of its improvements\n`extends` would add: {}\nand take away: {}",
+            policy.file,
+            describe(policy, &converted),
+            describe(&converted, policy)
+        );
+    }
+    Ok("no outdated copies".into())
 }
 
 fn ports(home: &Home, status: Option<&Status>) -> Result<String> {

@@ -1,0 +1,372 @@
+//! One run's part in guarding a project: the covers that it starts with, and the tidying at its end.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+
+use super::{
+    contents::{self, Contents, Time},
+    ledger::{Entry, Inode, Ledger, Store, StoredPath, copy_name, slot},
+    merge,
+    reconcile::{Outcome, Reconciler, prepare_cover, read_accepted},
+    subjects::{Anchor, Finder, Kind, Subject, git_dirs},
+};
+use crate::{
+    config::Home,
+    os::{
+        Traced,
+        exact::{self, Pinned},
+        paths::{RealPath, entries},
+    },
+    project::{
+        Project,
+        git::{Git, Setting},
+    },
+};
+
+/// How long a held change outlasts the repository that it was made in.
+const ORPHANS_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// What a run can do to a project.
+pub struct Scope {
+    pub(super) home: Home,
+    pub(super) store: Store,
+    pub(super) git: Option<Git>,
+    pub(super) user_settings: Vec<Setting>,
+    pub(super) run: String,
+    pub(super) started: Time,
+    /// The project's.
+    pub(super) root: PathBuf,
+    /// The folders of the project that the run can write.
+    pub(super) writable: Vec<PathBuf>,
+    /// The subjects that the run covers, or will once they exist.
+    pub(super) covered: BTreeSet<PathBuf>,
+}
+
+/// What the run's file tree does with a subject, before any cover.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Protection {
+    /// It is writable, and a cover is possible.
+    None,
+    ReadOnly,
+    /// Other rules lie beneath it, which a copy would get past.
+    Mixed,
+}
+
+/// A mount that shows a run its copy of a subject.
+pub struct Cover {
+    pub path: PathBuf,
+    /// Beneath `Session::copies`. `None` for a subject that has no copy, and is to be read-only.
+    pub copy: Option<PathBuf>,
+    /// A symlink to the copy is mounted, since git replaces this file by renaming, and follows a symlink to do so.
+    pub by_symlink: bool,
+    /// Folders in it that stay the host's.
+    pub except: Vec<PathBuf>,
+}
+
+pub struct Session {
+    pub(super) scope: Scope,
+    /// The project's own, as opposed to those that a walk finds.
+    pub(super) anchors: Vec<Anchor>,
+    pub covers: Vec<Cover>,
+    /// When the covers were ready.
+    pub(super) began: Time,
+    /// Folders beneath `copies` that are not this run's to see.
+    pub others: Vec<PathBuf>,
+    /// Shared by the runs that are under way. `None` once this one has ended, or has gone to its watcher.
+    pub(super) active: Option<File>,
+}
+
+impl Scope {
+    pub fn new(
+        home: &Home,
+        project: &Project,
+        run: &str,
+        git: Option<Git>,
+        user_settings: Vec<Setting>,
+        writable: Vec<PathBuf>,
+    ) -> Self {
+        let (home, store, root) = (home.clone(), Store(project.state(home)), project.root.clone());
+        Self {
+            home,
+            store,
+            git,
+            user_settings,
+            run: run.into(),
+            started: contents::now(),
+            root,
+            writable,
+            covered: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn is_watched(&self, path: &Path) -> bool {
+        self.writable.iter().any(|root| path.starts_with(root))
+    }
+
+    pub(super) fn runs_could_write(&self, path: &Path) -> bool {
+        RealPath::follow(path).end.starts_with(RealPath::follow(&self.home.root).end)
+            || self.home.writable_above(path).is_some()
+    }
+
+    /// Those that the run can write.
+    pub(super) fn subjects(&self, anchor: &Anchor) -> Vec<Subject> {
+        let mut subjects =
+            Finder { git: self.git.as_ref(), user_settings: &self.user_settings }.subjects(anchor);
+        subjects.retain(|subject| self.is_watched(&subject.path.0));
+        subjects
+    }
+
+    /// Reconciles the subjects, and those that their accepted symlinks lead to, which are added to the list.
+    pub(super) fn reconcile_all(
+        &self,
+        reconciler: &mut Reconciler,
+        ledger: &mut Ledger,
+        subjects: &mut Vec<Subject>,
+    ) -> Vec<Result<Outcome>> {
+        let mut outcomes = Vec::new();
+        while let Some(subject) = subjects.get(outcomes.len()).cloned() {
+            outcomes.push(reconciler.reconcile(ledger, &subject));
+            let entry = ledger
+                .entries
+                .get(&slot(&subject.path.0))
+                .filter(|_| matches!(subject.kind, Kind::Hooks | Kind::Opened));
+            let targets = entry.into_iter().flat_map(|entry| &entry.leads_to);
+            for target in
+                targets.flat_map(|target| Subject::along(&target.0, subject.kind, &subject.anchor.0))
+            {
+                let overlaps = |known: &Subject| {
+                    known.kind != Kind::Pointer
+                        && (target.path.0.starts_with(&known.path.0)
+                            || known.path.0.starts_with(&target.path.0))
+                };
+                if self.is_watched(&target.path.0) && !subjects.iter().any(overlaps) {
+                    subjects.push(target);
+                }
+            }
+        }
+        outcomes
+    }
+}
+
+impl Session {
+    /// `folder` is where the run starts.
+    pub fn begin(scope: Scope, folder: &Path, protection: &dyn Fn(&Path) -> Protection) -> Result<Self> {
+        let (store, anchors) = (scope.store.clone(), own_anchors(&scope.root, folder));
+        let mut session =
+            Self { scope, anchors, covers: Vec::new(), began: 0, others: Vec::new(), active: None };
+        store.update(|ledger| {
+            let active = store.lock_file("active")?;
+            let is_alone = active.try_lock().is_ok();
+            active.lock_shared()?;
+            let subjects = session.catch_up(ledger)?;
+            if is_alone {
+                forget_orphans(ledger, &store);
+                ledger.entries.values_mut().for_each(|entry| entry.sealed = None);
+            }
+            session.cover(ledger, subjects, is_alone, protection)?;
+            session.began = contents::now();
+            ledger.since.get_or_insert(session.began);
+            ledger.roots.extend(session.scope.writable.iter().cloned().map(StoredPath));
+            session.active = Some(active);
+            Ok(())
+        })?;
+        Ok(session)
+    }
+
+    /// The folder that the run has to see, for its covers.
+    pub fn copies(&self) -> PathBuf {
+        self.scope.store.copies()
+    }
+
+    /// Takes in what the user has changed since the last run, or takes back what a run left when it crashed.
+    fn catch_up(&self, ledger: &mut Ledger) -> Result<Vec<(Subject, Outcome)>> {
+        let mut reconciler =
+            Reconciler { scope: &self.scope, first_look: true, visit: &mut |_| {}, remount: &|| {} };
+        let mut all = Vec::new();
+        for anchor in &self.anchors {
+            let mut subjects = self.scope.subjects(anchor);
+            let outcomes = self.scope.reconcile_all(&mut reconciler, ledger, &mut subjects);
+            all.extend(subjects.into_iter().zip(outcomes.into_iter().collect::<Result<Vec<_>>>()?));
+        }
+        Ok(all)
+    }
+
+    fn cover(
+        &mut self,
+        ledger: &mut Ledger,
+        subjects: Vec<(Subject, Outcome)>,
+        is_alone: bool,
+        protection: &dyn Fn(&Path) -> Protection,
+    ) -> Result<()> {
+        exact::make_folder(&self.copies())?;
+        let mut unreachable = BTreeSet::new();
+        for (subject, outcome) in subjects {
+            let (path, name) = (&subject.path.0, slot(&subject.path.0));
+            let is_gits_own = matches!(subject.kind, Kind::Settings | Kind::Pointer);
+            let found = Pinned::find(path)?.filter(|found| subject.includes("".as_ref(), &found.metadata));
+            let is_nested =
+                self.scope.covered.iter().any(|other| path.starts_with(other) || other.starts_with(path));
+            match protection(path) {
+                Protection::Mixed => continue,
+                // An empty mount point in its place would mislead git.
+                _ if is_nested || (is_gits_own && found.is_none()) => continue,
+                Protection::ReadOnly => {}
+                Protection::None if outcome == Outcome::Unmanageable => {
+                    self.covers.push(Cover {
+                        path: path.clone(),
+                        copy: None,
+                        by_symlink: false,
+                        except: Vec::new(),
+                    });
+                }
+                Protection::None => {
+                    if let Some(mut entry) = ledger.entries.get(&name).cloned() {
+                        self.provide_copy(ledger, &mut entry)
+                            .with_context(|| format!("copying {}", path.display()))?;
+                        ledger.entries.insert(name.clone(), entry);
+                    }
+                    let is_file = found.is_some_and(|found| found.metadata.is_file());
+                    self.scope.covered.insert(path.clone());
+                    self.covers.push(Cover {
+                        path: path.clone(),
+                        copy: Some(copy_name(path)),
+                        by_symlink: subject.kind == Kind::Settings
+                            && is_file
+                            && path.with_file_name("HEAD").exists(),
+                        except: subject.ordinary_folders().map(Into::into).collect(),
+                    });
+                }
+            }
+            let was_in_reach = !is_alone && ledger.roots.iter().any(|root| path.starts_with(&root.0));
+            if let Some(entry) = ledger.entries.get_mut(&name).filter(|_| !was_in_reach) {
+                entry.sealed = Pinned::find(path)?.map(|found| Inode::of(&found.metadata));
+            }
+            unreachable.insert(name);
+        }
+        for (name, entry) in &mut ledger.entries {
+            let path = &entry.subject.path.0;
+            if self.scope.is_watched(path) && !unreachable.contains(name) {
+                entry.sealed = None;
+            }
+            if entry.covered && !self.scope.covered.contains(path) {
+                self.others.push(name.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn provide_copy(&self, ledger: &mut Ledger, entry: &mut Entry) -> Result<()> {
+        let (store, old_place) = (&self.scope.store, self.scope.store.copy(entry));
+        entry.covered = true;
+        let copy = store.copy(entry);
+        if entry.has_copy && old_place != copy {
+            exact::make_folder(copy.parent().unwrap_or(&copy))?;
+            fs::rename(old_place, &copy)?;
+        } else if !entry.has_copy {
+            let mut shown = read_accepted(store, &entry.subject.path.0)?;
+            if let Some(git) = self.scope.git.as_ref().filter(|_| entry.subject.kind == Kind::Settings)
+                && let Some(settings) = merge::parse(git, &shown)
+            {
+                shown = merge::edited(
+                    git,
+                    &shown,
+                    &settings,
+                    &merge::shown(&settings),
+                    &store.0.join("scratch"),
+                )?;
+            }
+            contents::write(&copy, &Contents::new(), &shown, true)?;
+            entry.has_copy = true;
+        }
+        let is_empty = |found: Pinned| {
+            if found.metadata.is_dir() {
+                entries(&copy).all(|inner| fs::remove_dir(inner).is_ok())
+            } else {
+                found.metadata.len() == 0
+            }
+        };
+        if Pinned::find(&entry.subject.path.0)?.is_none() && Pinned::find(&copy)?.is_some_and(is_empty) {
+            exact::remove(&copy)?;
+        }
+        prepare_cover(ledger, store, entry)
+    }
+
+    /// If this is the last run, calls `check_rest` with what other runs could write, and closes the ledger.
+    pub(super) fn end(&mut self, check_rest: impl FnOnce(&mut Scope, &mut Ledger)) -> Result<()> {
+        let Some(active) = self.active.take() else { return Ok(()) };
+        self.scope.store.clone().update(|ledger| {
+            let is_last = active.try_lock().is_ok();
+            drop(active);
+            if is_last {
+                check_rest(&mut self.scope, ledger);
+                remove_mount_points(ledger);
+                ledger.entries.values_mut().for_each(|entry| entry.sealed = None);
+                (ledger.since, ledger.last_end) = (None, contents::now());
+                ledger.roots.clear();
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Session {
+    /// For a run that never started. What an earlier one left in a crash stays suspect.
+    fn drop(&mut self) {
+        let since = || self.scope.store.update(|ledger| Ok(ledger.since)).ok().flatten();
+        if self.active.is_some() && since().is_some_and(|since| since >= self.scope.started) {
+            self.end(|_, _| {}).traced("closing the project's ledger");
+        }
+    }
+}
+
+/// The git folders come first, since their settings say what else a work tree executes.
+fn own_anchors(root: &Path, folder: &Path) -> Vec<Anchor> {
+    let (mut folders, mut index) = (git_dirs(root), 0);
+    while let Some(git_dir) = folders.get(index).cloned() {
+        // A submodule's name may have slashes in it.
+        let mut pending: Vec<_> = entries(&git_dir.join("modules")).collect();
+        while let Some(next) = pending.pop() {
+            match (next.symlink_metadata().is_ok_and(|found| found.is_dir()), next.join("HEAD").exists()) {
+                (true, true) => folders.push(next),
+                (true, false) => pending.extend(entries(&next)),
+                _ => {}
+            }
+        }
+        index += 1;
+    }
+    let start = Some(folder).filter(|folder| *folder != root && folder.starts_with(root));
+    let work_trees = [root].into_iter().chain(start).map(|folder| Anchor::WorkTree(folder.into()));
+    folders.into_iter().map(Anchor::GitDir).chain(work_trees).collect()
+}
+
+fn remove_mount_points(ledger: &mut Ledger) {
+    for StoredPath(path) in std::mem::take(&mut ledger.mount_points).iter().rev() {
+        if Pinned::find(path)
+            .ok()
+            .flatten()
+            .is_some_and(|found| found.metadata.is_dir() || found.metadata.len() == 0)
+        {
+            // A folder that has come into use stays.
+            exact::remove(path).ok();
+        }
+    }
+}
+
+/// Forgets the subjects of repositories that have gone.
+fn forget_orphans(ledger: &mut Ledger, store: &Store) {
+    ledger.entries.retain(|_, entry| {
+        let age = || store.copy(entry).symlink_metadata().ok()?.modified().ok()?.elapsed().ok();
+        let keep = entry.subject.anchor.0.exists()
+            || (entry.held_by.is_some() && age().is_some_and(|age| age < ORPHANS_KEPT));
+        if !keep {
+            store.forget(entry);
+        }
+        keep
+    });
+}

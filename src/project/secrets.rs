@@ -1,0 +1,96 @@
+//! Takes the secrets out of the user's settings, before a run sees them.
+
+/// In the name of a setting, ignoring case.
+const SECRET_WORDS: [&str; 9] =
+    ["token", "password", "passwd", "passphrase", "secret", "auth", "credential", "apikey", "api_key"];
+/// How well-known tokens start.
+const TOKEN_STARTS: [&str; 10] =
+    ["ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "sk-", "xox", "npm_", "pypi-"];
+
+pub fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace("author", "");
+    SECRET_WORDS.iter().any(|word| name.contains(word)) || name.ends_with("pass") || name.ends_with("key")
+}
+
+pub fn has_token(text: &str) -> bool {
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
+    let is_token = |word: &str| {
+        word.len() >= 20
+            && word.contains(|c: char| c.is_ascii_digit())
+            && TOKEN_STARTS.iter().any(|start| word.starts_with(start))
+    };
+    words.any(is_token) || text.to_ascii_lowercase().contains("authorization:")
+}
+
+/// Removes the user and the password from each URL. An SSH URL keeps its user, which it needs.
+pub fn without_userinfo(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut clean = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let authority = part.split(['/', ' ', '\t', '\n']).next().unwrap_or_default();
+        let is_login =
+            clean.ends_with("ssh") && !authority.split('@').next().is_some_and(|user| user.contains(':'));
+        let start = authority.rfind('@').filter(|_| !is_login).map_or(0, |at| at + 1);
+        clean = format!("{clean}://{}", &part[start..]);
+    }
+    clean
+}
+
+/// A file of settings in INI, TOML, YAML or XML, less its comments and each setting that names or holds a secret.
+pub fn without_secret_lines(text: &str) -> String {
+    let mut text = text.to_owned();
+    for (start, end) in
+        [("<!--", "-->"), ("<servers", "</servers>"), ("<proxies", "</proxies>"), ("\"\"\"", "\"\"\"")]
+    {
+        while let Some((before, rest)) = text.split_once(start)
+            && let Some((_, after)) = rest.split_once(end)
+        {
+            text = [before, if start == end { "\"\"" } else { "" }, after].concat();
+        }
+    }
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let (mut clean, mut dropping_under) = (String::new(), None);
+    for line in text.lines().map(without_userinfo) {
+        let is_comment = line.trim_start().starts_with(['#', ';']);
+        // A value may go on over the indented lines that follow.
+        if is_comment || dropping_under.is_some_and(|outer| indent(&line) > outer) {
+            continue;
+        }
+        dropping_under = names_secret(&line).then(|| indent(&line));
+        if dropping_under.is_none() {
+            clean += &format!("{line}\n");
+        }
+    }
+    clean
+}
+
+/// Whether a word before `=`, `:`, `>` or an opening quote is the name of a secret.
+fn names_secret(line: &str) -> bool {
+    let ends = line.match_indices(['=', ':', '>', '"', '\'']).map(|(at, _)| line[..at].trim_end());
+    let mut names =
+        ends.filter_map(|start| start.rsplit(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).next());
+    !line.starts_with('[') && names.any(is_secret_name) || has_token(line)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_stay_and_secrets_go() {
+        let settings = "registry=https://me:S3CRET@packages.example/npm/
+//packages.example/:_authToken=S3CRET
+# old token S3CRET
+npmAuthToken: >
+  S3CRET
+[registries.work]
+index = \"ssh://git@packages.example/index\"
+token = \"S3CRET\"
+\"@me\" = { password = \"S3CRET\" }
+<servers><server>
+<id>S3CRET</id></server></servers><mirrors/>
+";
+        let kept = "registry=https://packages.example/npm/\n[registries.work]\nindex = \"ssh://git@packages.example/index\"\n<mirrors/>\n";
+        assert_eq!(without_secret_lines(settings), kept);
+    }
+}

@@ -1,0 +1,104 @@
+//! All that a run needs before it is built: its policy, its file tree, its variables and its helpers.
+
+use std::{ffi::OsString, os::unix::net::UnixListener, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+
+use super::{
+    Options,
+    environment::{self, Variables},
+    placeholders, project,
+    setup::{
+        self,
+        signing::{self, Signer},
+        ssh_agent::AgentProxy,
+    },
+    valid_policy,
+    view::{HostContext, View, tracked},
+};
+use crate::{
+    config::Home,
+    jailer::protocol::Plan,
+    os::paths::remove_tree,
+    policy::{Listed, Loaded, Policy},
+    project::{guard::Session, trust::ProjectFile},
+    yaml::Source,
+};
+
+pub struct Prepared {
+    pub policy: Arc<Policy>,
+    /// It is `None` outside a project, and for a policy that is given by `--policy`.
+    pub project_file: Option<ProjectFile>,
+    pub view: View,
+    pub variables: Variables,
+    pub plan: Plan,
+    pub session: Option<Session>,
+    pub signer: Option<(Signer, UnixListener)>,
+    pub agent: Option<(AgentProxy, UnixListener)>,
+}
+
+/// The run's folder in the OpenShell home, which goes when this does.
+pub struct Scratch(pub PathBuf);
+
+pub fn prepare(
+    home: &Home,
+    loaded: &Loaded,
+    context: &HostContext,
+    options: &Options,
+    id: &str,
+) -> Result<Prepared> {
+    let (own_home, scratch) = (options.other_home.as_ref().unwrap_or(home), home.run_folder(id));
+    let mut policy = valid_policy(loaded, options.sandbox.as_deref())?.clone();
+    let project_file = context
+        .project
+        .as_ref()
+        .filter(|_| !loaded.folder.alone)
+        .map(|project| ProjectFile::read(home, project));
+    if let Some(file) = &project_file {
+        policy = file
+            .apply(&policy, &loaded.folder)
+            .context("the project's policy has errors, so nothing was started")?;
+    }
+
+    let mut view = View::new(&policy, context, &options.binds, id)?;
+    view.notes.extend(
+        project_file
+            .iter()
+            .filter_map(ProjectFile::note)
+            .chain(project::new_home_note(&view, &policy))
+            .collect::<Vec<_>>(),
+    );
+    let mut variables = environment::passed(&policy, &view.home, &options.account.name);
+    placeholders::provide(home, &policy, &mut view.tree, &mut variables)?;
+    // This comes before git is run in the project, since it takes back what a crashed run has left there.
+    let session = view.guard_project(context, id).context("guarding the project")?;
+    setup::provide_settings(&mut view, &policy, context, &mut variables);
+    if view.cover_tracked_denials(context, &scratch).context("covering the denied files that git tracks")? {
+        tracked::GIT_SETTINGS
+            .iter()
+            .for_each(|(key, value)| environment::set_git(&mut variables, key, value));
+    }
+    let signer = Signer::prepare(own_home, &mut view, &policy, context, &scratch, &mut variables)?;
+    let agent = AgentProxy::prepare(own_home, &mut view, &policy, &scratch, &mut variables)?;
+    variables.extend(options.variables.clone());
+
+    let search_path =
+        variables.get(&OsString::from("PATH")).cloned().unwrap_or(environment::DEFAULT_PATH.into());
+    let helper = signer.as_ref().map(|_| Listed {
+        name: signing::HELPER.into(),
+        source: Source { file: policy.file.clone(), line: 0 },
+    });
+    view.admit_commands(&policy, &options.command[0], &search_path, helper.as_slice(), home)?;
+    let plan = view.plan(&policy, id, &options.account)?;
+    view.writable_on_host()
+        .try_for_each(|path| own_home.record_writable(path))
+        .context("recording what the run can write")?;
+    Ok(Prepared { policy, project_file, view, variables, plan, session, signer, agent })
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // Most runs have none, or the gateway has removed it.
+        remove_tree(&self.0).ok();
+    }
+}

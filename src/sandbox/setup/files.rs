@@ -1,0 +1,72 @@
+//! Puts a cleaned copy of a settings file where a run's programs look for it.
+
+use std::{fs, path::Path};
+
+use anyhow::Result;
+
+use crate::{
+    os::{
+        Traced,
+        exact::{self, Pinned},
+        paths::{RealPath, rebase},
+        text::short_hash,
+    },
+    sandbox::view::View,
+};
+
+const WHY: &str = "a copy of yours, without its secrets";
+
+pub struct Files<'v> {
+    pub view: &'v mut View,
+}
+
+impl Files<'_> {
+    /// `text` is `None` if the user has no such file. A rule on the path takes precedence.
+    pub fn provide(&mut self, path: &Path, text: Option<String>) {
+        let view = &mut *self.view;
+        let home = RealPath::follow(&view.home).end;
+        let path = rebase(path, &view.home, &home).unwrap_or(path.into());
+        let in_private_home = view.private_home.as_ref().and_then(|private| rebase(&path, &home, private));
+        match (in_private_home.filter(|file| view.tree.backing(&path).as_ref() == Some(file)), &view.private)
+        {
+            _ if text.is_some() && view.has_rule_on(&path) => {}
+            (Some(file), Some(private)) => {
+                let record =
+                    private.beside.join("copied").join(short_hash(path.as_os_str().as_encoded_bytes()));
+                seed(&file, &record, text).traced("copying a settings file");
+            }
+            _ => {
+                let place = view.tree.follow(&path).end;
+                text.into_iter().for_each(|text| view.tree.show_text(&place, text, WHY));
+            }
+        }
+    }
+}
+
+/// The run may change its copy, and that lasts until the user changes the original. `record` has what was last copied.
+fn seed(file: &Path, record: &Path, text: Option<String>) -> Result<()> {
+    let last = fs::read_to_string(record).ok();
+    if last.is_none() && text.is_none() {
+        return Ok(());
+    }
+    let found = Pinned::find(file)?.filter(|found| found.metadata.len() > 0);
+    if last == text && found.is_some() {
+        return Ok(());
+    }
+    if let Some(found) = found {
+        let now = found.metadata.is_file().then(|| found.read(super::MAX_SIZE).ok()).flatten();
+        match &last {
+            // It was written in a run, before there was anything to copy, and may hold a login.
+            None if now.is_some() => return Ok(()),
+            Some(last) if now.as_deref() == Some(last.as_bytes()) => {}
+            _ => exact::rename(file, file.with_added_extension("old").file_name().unwrap_or_default())?,
+        }
+    }
+    for path in [file, record] {
+        match &text {
+            Some(text) => exact::write(path, text.as_bytes(), 0o644)?,
+            None => exact::remove(path)?,
+        }
+    }
+    Ok(())
+}
