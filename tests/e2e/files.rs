@@ -69,7 +69,7 @@ fn the_home_is_kept_per_sandbox_unless_it_is_ephemeral() {
         files(lab, "home: ephemeral");
         lab.sh("test ! -e ~/kept && touch ~/wiped").ok();
         lab.sh("test ! -e ~/wiped").ok();
-        files(lab, "home: persistent");
+        files(lab, &format!("home: project, allow: [{WORK}]"));
         assert_eq!(lab.sh("cat ~/kept").ok(), "login");
     });
 }
@@ -297,7 +297,7 @@ fn what_is_hidden_can_be_explained() {
     both(|lab| {
         lab.write("key", "secret");
         files(lab, &format!("allow: [{WORK}], deny: [./key]"));
-        lab.openshell("policy show").exits(0).says("/etc/ssl/certs").says("state/homes/lab");
+        lab.openshell("policy show").exits(0).says("/etc/ssl/certs").says("sandboxes/lab/home");
         lab.openshell("policy check --path probe.py").exits(0).says("filesystem.allow=. (main.yaml:3)");
         lab.openshell("policy check --path key").exits(1).says("filesystem.deny=./key (main.yaml:3)");
         lab.openshell("policy check --path /etc/shadow").exits(1).says("filesystem.default=deny");

@@ -31,6 +31,7 @@ mod policy_files;
 mod ports;
 mod presets;
 mod programs;
+mod projects;
 mod protocols;
 mod proxy;
 mod recovery;

@@ -58,11 +58,11 @@ fn each_preset_gives_what_it_says() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
-fn git_commits_but_cannot_change_its_settings_or_hooks() {
+fn under_a_copied_preset_git_commits_but_cannot_change_its_settings_or_hooks() {
     both(|lab| {
         make_repository(lab);
         fs::remove_dir_all(lab.work.join(".git/hooks")).unwrap();
-        apply(lab, "standard");
+        lab.policy(include_str!("../../policies/presets-0.1/standard.yaml"));
         lab.sh("git switch -qc topic && touch new && git add new && git commit -qm second && git gc -q").ok();
         assert_eq!(lab.command("git log --format=%s").ok(), "second\nfirst");
         let tries = [
@@ -72,6 +72,7 @@ fn git_commits_but_cannot_change_its_settings_or_hooks() {
             "mv .git moved",
         ];
         assert_eq!(try_to(lab, &tries), "");
+        lab.sh("echo elsewhere > .git/commondir").exits(0).says("held back");
 
         // In a linked worktree, `.git` is a file that says where the settings are.
         lab.command("git worktree add -q linked").ok();
@@ -122,8 +123,6 @@ fn codex_gets_our_settings_unless_the_policy_or_the_host_has_a_say() {
         read().fails();
         lab.host.write_etc("codex/config.toml", "the host's");
         files(lab, "");
-        read().fails();
-        files(lab, "allow: [/etc/codex]");
         assert_eq!(read().ok(), "the host's");
     });
 }
@@ -139,12 +138,16 @@ fn a_project_in_the_home_works_with_linked_settings() {
         lab.make_folder(&project);
         apply(lab, "standard");
         for _ in 0..2 {
-            let script = "touch made ~/own && git config user.name && ls ~/code && ! echo >> ~/.gitconfig";
+            let script = "touch made ~/own && git config user.name && ls ~/code";
             assert_eq!(lab.sh(script).dir(&project).ok(), "Linked\nproject");
         }
         assert!(project.join("made").exists() && !lab.home.join("own").exists());
 
-        // Started among the settings themselves, the run still can't change them.
-        lab.sh("touch made && ! echo >> git").dir(lab.home.join("dotfiles")).ok();
+        // Started among the settings themselves, the run still can't have the host's git execute anything.
+        lab.sh("printf '[core]\\npager = evil\\n' >> git")
+            .dir(lab.home.join("dotfiles"))
+            .exits(0)
+            .says("held back");
+        lab.command("git config core.pager").fails();
     });
 }

@@ -17,6 +17,9 @@ fn a_home_of_the_first_release_opens_whole() {
     lab.openshell("logs policy --denied").exits(0).says("[DENY] denied.example.com:80");
     lab.openshell("policy check db.example.com:5432").ok();
     lab.openshell("policy check files.slack.com").ok();
+    lab.run("true").exits(0).says("`home: persistent`").says("state/homes/default");
+    let policy = fs::read_to_string(lab.home_path("policies/main.yaml")).unwrap();
+    lab.policy(&policy.replace("filesystem:\n", "filesystem:\n  home: persistent\n"));
     let script = r#"set -e; cat ~/notes; test "$ANTHROPIC_API_KEY" = "$(cat ~/placeholder)"
         curl -fsS -o /dev/null -H "x-api-key: $ANTHROPIC_API_KEY" https://api.anthropic.com/
         curl -fsS -o /dev/null -H "x-api-key: $ACME_KEY" https://api.acme.example/"#;

@@ -36,9 +36,10 @@ fn a_full_disk() {
     outside("rm filler").ok();
     assert_recovers(&lab, "log", &mut agent);
     agent.wait().ok();
-    let gap =
-        log(&lab).into_iter().find(|event| event["message"].to_string().contains("could not be written"));
-    let missed = gap.unwrap()["count"].as_u64().unwrap();
+    // A short event may still fit in the file's last page, so there can be several gaps.
+    let gaps =
+        log(&lab).into_iter().filter(|event| event["message"].to_string().contains("could not be written"));
+    let missed: u64 = gaps.map(|gap| gap["count"].as_u64().unwrap()).sum();
     assert_eq!(missed + counted(&lab, "allow") + counted(&lab, "deny"), 105, "{missed} were missed");
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::shell;
 
 /// Each target, with its dictionary and the folders that it starts from.
-const TARGETS: [(&str, &str, &[&str]); 12] = [
+const TARGETS: [(&str, &str, &[&str]); 13] = [
     ("dns", "wire", &["fuzz/seeds/dns"]),
     ("edit", "files", &["policies/presets", "tests/e2e/fixtures"]),
     ("http", "wire", &["fuzz/seeds/http"]),
@@ -17,6 +17,7 @@ const TARGETS: [(&str, &str, &[&str]); 12] = [
     ("names", "wire", &["fuzz/seeds/names"]),
     ("opening", "wire", &["fuzz/seeds/opening"]),
     ("policy", "files", &["policies/presets", "policies/services", "tests/e2e/fixtures"]),
+    ("project", "files", &["fuzz/seeds/project"]),
     ("request", "wire", &["fuzz/seeds/request"]),
     ("state", "files", &["fuzz/seeds/state"]),
     ("system", "files", &["fuzz/seeds/system"]),

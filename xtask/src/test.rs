@@ -17,6 +17,8 @@ const NEEDS: &[Need] = &[
     ("docker.io", "/usr/sbin/dockerd"),
     ("dropbear-bin", "dropbear"),
     ("git", "git"),
+    ("git-lfs", "git-lfs"),
+    ("gnupg", "gpg-agent"),
     ("golang-go", "go"),
     ("iptables", "iptables"),
     ("make", "make"),

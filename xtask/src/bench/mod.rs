@@ -8,6 +8,7 @@ mod machine;
 mod memory;
 mod peers;
 mod profile;
+mod projects;
 mod relay;
 mod rootless;
 mod rounds;
@@ -52,6 +53,7 @@ enum Group {
     Connections,
     StartUp,
     Rootless,
+    Projects,
     Reload,
     Dns,
     Memory,
@@ -81,6 +83,7 @@ impl Group {
             Self::Connections => relay::connections(bench),
             Self::StartUp => start_up::measure(bench),
             Self::Rootless => rootless::measure(bench),
+            Self::Projects => projects::measure(bench),
             Self::Reload => rules::reload(bench),
             Self::Dns => dns::measure(bench),
             Self::Memory => memory::measure(bench),
