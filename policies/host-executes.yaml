@@ -1,7 +1,7 @@
 # What a run may not leave for the host to execute. docs/projects.md says how it is enforced.
 
 # Editors, agents and shell prompts run what these say, as soon as a folder is opened.
-# A path is relative to the root of a repository, or to the folder that a run starts in. A folder covers all in it.
+# A path is relative to any folder of the project. A folder covers all in it.
 opened:
   # Agents
   - .claude
@@ -25,11 +25,15 @@ opened:
   - .idea/startup.xml
   - .idea/watcherTasks.xml
   - .exrc
+  - .nvim.lua
   # Shell prompts
   - mise.toml
   - .mise.toml
   - mise.local.toml
   - .mise.local.toml
+  - .config/mise.toml
+  - .config/mise
+  - .mise
 
 # What hooks hand over to. These count in a repository that has any hook.
 hook_managers:
@@ -37,8 +41,21 @@ hook_managers:
   - .pre-commit-config.yaml
   - .lefthook
   - lefthook.yml
+  - lefthook.yaml
+  - lefthook.toml
+  - lefthook.json
   - .lefthook.yml
+  - .lefthook.yaml
+  - .lefthook.toml
+  - .lefthook.json
   - lefthook-local.yml
+  - lefthook-local.yaml
+  - lefthook-local.toml
+  - lefthook-local.json
+  - .lefthook-local.yml
+  - .lefthook-local.yaml
+  - .lefthook-local.toml
+  - .lefthook-local.json
 
 # Folders beneath those of `opened` that hold ordinary work.
 ordinary:
@@ -50,10 +67,10 @@ harmless: [
   user.name, user.email, user.useconfigonly, author.name, author.email, committer.name, committer.email,
   branch.*.merge, branch.*.rebase, branch.*.description, branch.*.vscode-merge-base, branch.*.gh-merge-base,
   branch.*.github-pr-owner-number, branch.*.github-pr-base-branch, branch.autosetupmerge, branch.autosetuprebase, branch.sort,
-  remote.*.fetch, remote.*.push, remote.*.mirror, remote.*.prune, remote.*.prunetags, remote.*.tagopt, remote.*.gh-resolved,
+  remote.*.fetch, remote.*.prune, remote.*.prunetags, remote.*.tagopt, remote.*.gh-resolved,
   remote.*.promisor, remote.*.partialclonefilter, remote.*.followremotehead, remote.*.skipdefaultupdate,
   submodule.active, submodule.recurse, submodule.fetchjobs, submodule.*.active, submodule.*.branch, submodule.*.ignore,
-  core.repositoryformatversion, core.filemode, core.bare, core.logallrefupdates, core.ignorecase, core.precomposeunicode,
+  core.repositoryformatversion, core.filemode, core.logallrefupdates, core.ignorecase, core.precomposeunicode,
   core.symlinks, core.autocrlf, core.eol, core.safecrlf, core.quotepath, core.abbrev, core.whitespace, core.longpaths,
   core.sparsecheckout, core.sparsecheckoutcone, core.untrackedcache, core.commitgraph, core.compression,
   extensions.worktreeconfig, extensions.objectformat, extensions.refstorage, extensions.relativeworktrees,

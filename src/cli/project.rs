@@ -100,6 +100,9 @@ pub fn accept(context: &Context, Accept { run, path, discard, yes }: &Accept) ->
         run.as_ref().is_none_or(|start| held.run.starts_with(start))
             && (paths.is_empty() || paths.iter().any(|path| held.path.starts_with(path)))
     });
+    for unreadable in held.extract_if(.., |held| held.problem.is_some() && !discard) {
+        eprintln!("openshell: {}", printable(&unreadable.problem.unwrap_or_default()));
+    }
     let (verb, done) = if *discard { ("Discard", "discarded") } else { ("Release", "released") };
     let items = held.iter().map(
         |held| json!({ "path": held.path.to_string_lossy(), "run": held.run, "diff": difference(held) }),

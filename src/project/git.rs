@@ -173,7 +173,7 @@ pub fn without_secret(key: &str, value: &OsStr) -> Option<OsString> {
     let (text, name) = (value.to_string_lossy(), key.rsplit('.').next().unwrap_or_default());
     let is_secret = key.starts_with("credential.")
         || ["extraheader", "cookiefile"].contains(&name)
-        || (secrets::is_secret_name(name) && key != "user.signingkey" && !key.starts_with("alias."))
+        || (secrets::is_secret_name(name) && !key.starts_with("alias."))
         || secrets::without_userinfo(key) != key;
     let clean = secrets::without_userinfo(&text);
     (!is_secret && !secrets::has_token(&clean))

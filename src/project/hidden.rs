@@ -15,9 +15,10 @@ use std::{
 use anyhow::{Result, ensure};
 use globset::{GlobBuilder, GlobSet};
 
-use super::git::Git;
+use super::{Project, git::Git};
 use crate::{
-    os::{Traced, exact, paths::RealPath},
+    config::Home,
+    os::{Traced, exact, paths::RealPath, text::short_hash},
     policy::FileRule,
 };
 
@@ -46,6 +47,7 @@ pub struct Remembered {
     file: PathBuf,
     /// Each with its inode, which follows it through a rename. `None` before the first search.
     paths: Option<BTreeMap<PathBuf, u64>>,
+    inherited: BTreeMap<PathBuf, u64>,
 }
 
 /// Matches that turn up while a run is under way.
@@ -59,6 +61,8 @@ pub struct LateMatches {
     started: Option<std::time::SystemTime>,
     denied: Vec<PathBuf>,
     if_ignored: Vec<PathBuf>,
+    /// These may be hidden files whose folders have been moved.
+    if_known: Vec<PathBuf>,
 }
 
 impl Pattern {
@@ -80,6 +84,10 @@ impl Pattern {
             name: glob(last)?,
             rest: glob(&rest)?,
         })
+    }
+
+    pub fn fits_name(&self, path: &Path) -> bool {
+        path.file_name().is_some_and(|name| self.name.is_match(name))
     }
 
     pub fn matches(&self, path: &Path) -> bool {
@@ -129,18 +137,26 @@ pub fn search(patterns: &[&Pattern], folder: &Path, mut budget: usize) -> Result
 }
 
 impl Remembered {
-    /// `state` is the project's folder in the OpenShell home. Each of its worktrees has a file there.
-    pub fn load(state: &Path, root: &Path) -> Self {
-        let file = state.join(format!("hidden-{}", crate::os::text::short_hash(root.as_os_str().as_bytes())));
+    /// Each worktree has a file of its own. What an enclosing project hid counts too, since a run could make a repository
+    /// of any folder.
+    pub fn load(home: &Home, project: &Project) -> Self {
+        let file = |project: &Project| {
+            project.state(home).join(format!("hidden-{}", short_hash(project.root.as_os_str().as_bytes())))
+        };
         let entry = |record: &[u8]| {
             let (inode, path) = record.split_at(record.iter().position(|byte| *byte == b'/')?);
-            Some((OsStr::from_bytes(path).into(), str::from_utf8(inode).ok()?.parse().ok()?))
+            Some((PathBuf::from(OsStr::from_bytes(path)), str::from_utf8(inode).ok()?.parse().ok()?))
         };
-        Self {
-            paths: fs::read(&file)
+        let read = |project: &Project| {
+            fs::read(file(project))
                 .ok()
-                .map(|bytes| bytes.split(|byte| *byte == 0).filter_map(entry).collect()),
-            file,
+                .map(|bytes| bytes.split(|byte| *byte == 0).filter_map(entry).collect::<BTreeMap<_, _>>())
+        };
+        let inherited = project.enclosing().filter_map(|outer| read(&outer)).flatten();
+        Self {
+            file: file(project),
+            paths: read(project),
+            inherited: inherited.filter(|(path, _)| path.starts_with(&project.root)).collect(),
         }
     }
 
@@ -159,31 +175,34 @@ impl Remembered {
         for above in folder.ancestors().take_while(|above| *above != root && above.starts_with(root)) {
             found.extend(search(patterns, above, 1)?);
         }
-        let known = self.paths.iter().flatten().map(|(path, _)| path.clone());
-        found.extend(known.filter(|path| patterns.iter().any(|pattern| pattern.matches(path))));
-        Ok(self.keep_ignored(found.into_iter().collect(), git))
+        let known = self.paths.iter().flatten().chain(&self.inherited).map(|(path, _)| path.clone());
+        found.extend(known.filter(|path| patterns.iter().any(|pattern| pattern.fits_name(path))));
+        Ok(self.keep_ignored(found.into_iter().collect(), Vec::new(), git))
     }
 
-    /// Those of the paths that are to be hidden. They are remembered.
-    fn keep_ignored(&mut self, paths: Vec<PathBuf>, git: Option<&Git>) -> Vec<PathBuf> {
+    /// Those of the paths that are to be hidden. They are remembered. One of `others` is only if it has been hidden before.
+    fn keep_ignored(&mut self, paths: Vec<PathBuf>, others: Vec<PathBuf>, git: Option<&Git>) -> Vec<PathBuf> {
         let inode =
             |path: &Path| path.symlink_metadata().ok().filter(|file| file.is_file()).map(|file| file.ino());
-        let known = self.paths.clone().unwrap_or_default();
+        let known: BTreeMap<_, _> =
+            self.paths.clone().into_iter().flatten().chain(self.inherited.clone()).collect();
         let is_known = |path: &PathBuf| {
             known.contains_key(path)
                 || known
                     .iter()
                     .any(|(old, number)| Some(*number) == inode(path) && old.file_name() == path.file_name())
         };
-        let (mut hidden, others): (Vec<_>, Vec<_>) =
+        let (mut hidden, new): (Vec<_>, Vec<_>) =
             paths.into_iter().filter(|path| inode(path).is_some()).partition(is_known);
-        hidden.extend(git.map(|git| ignored(git, others)).unwrap_or_default());
+        hidden.extend(
+            others.into_iter().filter(is_known).chain(git.map(|git| ignored(git, new)).unwrap_or_default()),
+        );
         let all = known.keys().chain(&hidden).filter_map(|path| Some((path.clone(), inode(path)?))).collect();
         if self.paths.as_ref() != Some(&all) {
             let records = self.paths.insert(all).iter().map(|(path, inode)| {
                 [inode.to_string().as_bytes(), path.as_os_str().as_bytes(), &[0]].concat()
             });
-            crate::config::Home::make_private(self.file.parent().unwrap_or(&self.file))
+            Home::make_private(self.file.parent().unwrap_or(&self.file))
                 .and_then(|()| exact::write(&self.file, &records.collect::<Vec<_>>().concat(), 0o600))
                 .traced("remembering the hidden files");
         }
@@ -212,21 +231,22 @@ impl LateMatches {
         match fitting.filter(|pattern| pattern.matches(&path)).map(|pattern| pattern.rule.git_ignored).min() {
             Some(false) => self.denied.push(path),
             Some(true) if at_first => self.if_ignored.push(path),
-            _ => {}
+            _ => self.if_known.push(path),
         }
     }
 
     /// Those that are to be masked now. git is asked only `with_ignored`, so that it is asked once.
     pub fn take(&mut self, with_ignored: bool, git: Option<&Git>) -> Vec<PathBuf> {
         let mut paths = std::mem::take(&mut self.denied);
-        if with_ignored && !self.if_ignored.is_empty() {
-            self.if_ignored.retain(|path| {
+        if with_ignored && !(self.if_ignored.is_empty() && self.if_known.is_empty()) {
+            let is_older = |path: &PathBuf| {
                 path.symlink_metadata()
                     .and_then(|file| file.created())
                     .ok()
                     .is_none_or(|born| Some(born) < self.started)
-            });
-            paths.extend(self.remembered.keep_ignored(std::mem::take(&mut self.if_ignored), git));
+            };
+            let older = self.if_ignored.drain(..).filter(is_older).collect();
+            paths.extend(self.remembered.keep_ignored(older, std::mem::take(&mut self.if_known), git));
         }
         self.settled.extend(paths.iter().cloned());
         paths

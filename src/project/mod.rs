@@ -71,6 +71,11 @@ impl Project {
         }
     }
 
+    /// The projects that the folders above it would be.
+    pub fn enclosing(&self) -> impl Iterator<Item = Self> {
+        self.root.ancestors().skip(1).map(|root| Self { root: root.into(), linked: None })
+    }
+
     /// The repository's linked worktrees, this one included.
     pub fn worktrees(&self) -> Vec<PathBuf> {
         let list = self.shared().map_or(self.root.join(".git"), Path::to_owned).join("worktrees");

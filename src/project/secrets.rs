@@ -1,15 +1,32 @@
 //! Takes the secrets out of the user's settings, before a run sees them.
 
-/// In the name of a setting, ignoring case.
-const SECRET_WORDS: [&str; 9] =
-    ["token", "password", "passwd", "passphrase", "secret", "auth", "credential", "apikey", "api_key"];
+/// How the name of a secret setting ends, ignoring case.
+const SECRET_ENDS: [&str; 12] = [
+    "token",
+    "tokens",
+    "password",
+    "passwd",
+    "pass",
+    "passphrase",
+    "secret",
+    "auth",
+    "authident",
+    "credential",
+    "credentials",
+    "authorization",
+];
 /// How well-known tokens start.
 const TOKEN_STARTS: [&str; 10] =
     ["ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "sk-", "xox", "npm_", "pypi-"];
 
 pub fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase().replace("author", "");
-    SECRET_WORDS.iter().any(|word| name.contains(word)) || name.ends_with("pass") || name.ends_with("key")
+    let lower = name.to_ascii_lowercase();
+    let is_key = lower == "key"
+        || name.ends_with("Key")
+        || ["_key", "-key", "apikey", "sslkey"].iter().any(|end| lower.ends_with(end));
+    // npm's scopes start with `@`.
+    !name.starts_with('@')
+        && (is_key || lower.starts_with("credential") || SECRET_ENDS.iter().any(|end| lower.ends_with(end)))
 }
 
 pub fn has_token(text: &str) -> bool {
@@ -68,7 +85,7 @@ pub fn without_secret_lines(text: &str) -> String {
 fn names_secret(line: &str) -> bool {
     let ends = line.match_indices(['=', ':', '>', '"', '\'']).map(|(at, _)| line[..at].trim_end());
     let mut names =
-        ends.filter_map(|start| start.rsplit(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).next());
+        ends.filter_map(|start| start.rsplit(|c: char| !c.is_alphanumeric() && !"-_@".contains(c)).next());
     !line.starts_with('[') && names.any(is_secret_name) || has_token(line)
 }
 
@@ -80,6 +97,7 @@ mod tests {
     fn settings_stay_and_secrets_go() {
         let settings = "registry=https://me:S3CRET@packages.example/npm/
 //packages.example/:_authToken=S3CRET
+@passauth:registry=https://packages.example/
 # old token S3CRET
 npmAuthToken: >
   S3CRET
@@ -90,7 +108,7 @@ token = \"S3CRET\"
 <servers><server>
 <id>S3CRET</id></server></servers><mirrors/>
 ";
-        let kept = "registry=https://packages.example/npm/\n[registries.work]\nindex = \"ssh://git@packages.example/index\"\n<mirrors/>\n";
+        let kept = "registry=https://packages.example/npm/\n@passauth:registry=https://packages.example/\n[registries.work]\nindex = \"ssh://git@packages.example/index\"\n<mirrors/>\n";
         assert_eq!(without_secret_lines(settings), kept);
     }
 }

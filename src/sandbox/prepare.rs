@@ -68,6 +68,7 @@ pub fn prepare(
             .chain(project::new_home_note(&view, &policy))
             .collect::<Vec<_>>(),
     );
+    view.notes.extend(context.project.as_ref().and_then(|found| project::enclosing_note(found, own_home)));
     let mut variables = environment::passed(&policy, &view.home, &options.account.name);
     placeholders::provide(home, &policy, &mut view.tree, &mut variables)?;
     // This comes before git is run in the project, since it takes back what a crashed run has left there.

@@ -20,7 +20,11 @@ use crate::{
     os::{Traced, channel::Channel, paths::entries, text::shell_word},
     policy::Policy,
     policy_store::Reloaded,
-    project::guard::{HeldChanges, Notice, Report},
+    project::{
+        Project,
+        guard::{HeldChanges, Notice, Report},
+        trust::{self, ProjectFile},
+    },
 };
 
 /// How many paths a note names.
@@ -71,6 +75,19 @@ pub fn held_note(context: &HostContext, home: &Home) -> Option<String> {
     let held = HeldChanges::new(home, project, None).subjects().traced("reading what is held")?;
     let names = listed(held.iter().map(|path| path.strip_prefix(&project.root).unwrap_or(path)))?;
     Some(format!("held back, since the host would execute from them: {names} → openshell accept"))
+}
+
+/// For a repository inside a project that has rules of its own. A run may have made it to be rid of them.
+pub fn enclosing_note(project: &Project, home: &Home) -> Option<String> {
+    let outer = project
+        .enclosing()
+        .filter(|outer| outer.identity() != project.identity() && outer.root.join(trust::FILE).exists());
+    let file = outer.map(|outer| ProjectFile::read(home, &outer)).find(|file| file.trusted.is_some())?;
+    Some(format!(
+        "{} does not apply here, since {} is a project of its own",
+        file.path.display(),
+        project.root.display()
+    ))
 }
 
 /// For a project that 0.1 gave the shared home, on its first run with one of its own.

@@ -34,6 +34,6 @@ fn under_strict_its_launcher_needs_its_binary_listed() {
     codex().fails().says("EACCES");
     let binary = lab.command("find").arg(lab.home.join(crate::NODE)).flags("-type f -name codex").ok();
     let main = std::fs::read_to_string(lab.home_path("policies/main.yaml")).unwrap();
-    lab.write_home("policies/main.yaml", main.replace("allow: []", &format!("allow: [{binary}]")));
+    lab.write_home("policies/main.yaml", format!("{main}commands: {{allow: [{binary}]}}\n"));
     codex().exits(0).says("The tools said");
 }

@@ -5,6 +5,7 @@ mod codex;
 mod models;
 mod openclaw;
 mod sdks;
+mod toolchains;
 
 use std::time::Duration;
 

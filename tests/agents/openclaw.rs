@@ -15,7 +15,7 @@ fn its_gateway_fetches_the_allowed_page_and_not_the_denied_one() {
         lab.internet.dns.set(name, &[PUBLIC]);
     }
     let main = std::fs::read_to_string(lab.home_path("policies/main.yaml")).unwrap();
-    lab.write_home("policies/main.yaml", main.replace("    # Models\n", "    - host: good.example.com\n"));
+    lab.write_home("policies/main.yaml", main + "    - host: good.example.com\n");
     let fetch = |host| {
         ("tool_call", json!({"id": "web_fetch", "args": {"url": format!("https://{host}.example.com/")}}))
     };

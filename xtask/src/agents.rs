@@ -1,4 +1,4 @@
-//! Installs the real agents, with a Node that is new enough for them, outside the repository.
+//! Installs the real agents and package managers, with a Node that is new enough for them, outside the repository.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,16 +12,25 @@ use crate::shell;
 const PACKAGES: [&str; 3] =
     ["openclaw@2026.9.6", "@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.4"];
 const SDKS: [&str; 2] = ["@anthropic-ai/sdk@1.25.0", "openai@6.49.0"];
+const TOOLCHAINS: [&str; 2] = ["pnpm@10", "husky@9"];
 
 /// Returns a folder that is laid out like one version of nvm's Node.
 pub fn install() -> Result<PathBuf> {
     let prefix = env::home_dir().context("HOME is not set")?.join(".cache/openshell-test-agents");
-    if !prefix.join("bin/node").exists() {
+    if !prefix.join("bin/node").exists() || !prefix.join("bin/uv").exists() {
         let mut create = Command::new("micromamba");
-        create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "nodejs=26", "--prefix"]);
-        shell::run(create.arg(&prefix))
-            .with_context(|| format!("install micromamba, or unpack Node 26 into {}", prefix.display()))?;
+        create.args([
+            if prefix.exists() { "install" } else { "create" },
+            "--yes",
+            "--quiet",
+            "--channel",
+            "conda-forge",
+        ]);
+        shell::run(create.args(["nodejs=26", "uv", "--prefix"]).arg(&prefix)).with_context(|| {
+            format!("install micromamba, or unpack Node 26 and uv into {}", prefix.display())
+        })?;
     }
+    add(&prefix, "installed-toolchains", &TOOLCHAINS)?;
     add(&prefix, "installed", &PACKAGES)?;
     add(&prefix, "installed-sdks", &SDKS)?;
     Ok(prefix)

@@ -51,6 +51,7 @@ pub fn run(filters: &[String], agents: bool) -> Result<()> {
     packages::provide(&[packages::LAB, NEEDS].concat())?;
     javascript::install()?;
     if agents {
+        packages::provide(&[("maven", "mvn"), ("python3-pip", "/usr/lib/python3/dist-packages/pip")])?;
         // Read when the tests are compiled, since sudo would not pass it on.
         return shell::run(
             suite(&["--test", "agents"], filters)?.env("OPENSHELL_AGENTS", crate::agents::install()?),

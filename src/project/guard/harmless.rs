@@ -38,7 +38,9 @@ const REMOTES: [&str; 6] = [
 ];
 
 /// Keys that are harmless with these values alone.
-const BY_VALUE: [(&str, &[&str]); 8] = [
+const BY_VALUE: [(&str, &[&str]); 10] = [
+    ("core.bare", &["false"]),
+    ("remote.*.mirror", &["false"]),
     ("submodule.*.update", &["checkout", "rebase", "merge", "none"]),
     ("filter.lfs.clean", &["git-lfs clean -- %f"]),
     ("filter.lfs.smudge", &["git-lfs smudge -- %f", "git-lfs smudge --skip -- %f"]),
@@ -59,6 +61,9 @@ pub enum Judgement {
     Remote(PathBuf),
     /// Where a checkout writes, relative to the git folder.
     WorkTree(PathBuf),
+    /// It is harmless in a repository that has no work tree.
+    Bare,
+    /// Or may destroy something.
     MayExecute,
 }
 
@@ -67,6 +72,11 @@ pub fn judge(key: &str, value: &str) -> Judgement {
     if LISTS.harmless.iter().any(|pattern| is(pattern))
         || BY_VALUE.iter().any(|(pattern, values)| is(pattern) && values.contains(&value))
     {
+        Judgement::Harmless
+    } else if key == "core.bare" {
+        Judgement::Bare
+    } else if is("remote.*.push") && !value.trim_start().starts_with(['+', ':']) {
+        // It neither forces nor deletes.
         Judgement::Harmless
     } else if key == "core.worktree" && !value.starts_with(['~', '%']) {
         Judgement::WorkTree(value.into())
@@ -135,6 +145,8 @@ mod tests {
             ("branch.main.remote", "helper://x"),
             ("submodule.lib.update", "!x"),
             ("alias.st", "!x"),
+            ("remote.origin.mirror", "true"),
+            ("remote.origin.push", "+refs/*:refs/*"),
             ("include.path", "x"),
             ("some.futurekey", "x"),
         ];

@@ -16,17 +16,20 @@ use super::{
 };
 use crate::{
     config::Home,
+    os::paths::remove_tree,
     project::{Project, git::Git},
 };
 
 /// One file's change.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Held {
     pub path: PathBuf,
     pub run: String,
     /// For a file of git's settings, these have only the settings that differ.
     pub old: Option<Leaf>,
     pub new: Option<Leaf>,
+    /// Why it can't be shown.
+    pub problem: Option<String>,
     subject: PathBuf,
 }
 
@@ -55,7 +58,19 @@ impl HeldChanges {
     pub fn list(&self) -> Result<Vec<Held>> {
         let mut all = Vec::new();
         for entry in self.entries()? {
-            all.extend(self.held_in(&entry, &self.versions(&entry)?));
+            match self.versions(&entry) {
+                Ok(versions) => all.extend(self.held_in(&entry, &versions)),
+                Err(error) => all.push(Held {
+                    path: entry.subject.path.0.clone(),
+                    run: entry.held_by.clone().unwrap_or_default(),
+                    problem: Some(format!(
+                        "{error:#}; it can only be discarded, or taken by hand from {}",
+                        self.store.copy(&entry).display()
+                    )),
+                    subject: entry.subject.path.0,
+                    ..Held::default()
+                }),
+            }
         }
         all.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(all)
@@ -64,7 +79,14 @@ impl HeldChanges {
     /// Puts a change on the host, or without `release` removes it from the copy. It fails if a run has changed it again.
     pub fn settle(&self, held: &Held, release: bool) -> Result<()> {
         self.store.update(|ledger| {
+            let is_in_use = ledger.since(&held.subject).is_some();
             let entry = ledger.entries.get_mut(&slot(&held.subject)).context("it is no longer held")?;
+            if held.problem.is_some() {
+                ensure!(!release, "{} can only be discarded", held.path.display());
+                remove_tree(self.store.copy(entry).parent().context("it has no folder")?)?;
+                (entry.has_copy, entry.held_by, entry.fingerprints) = (false, None, None);
+                return Ok(());
+            }
             let before = self.versions(entry)?;
             ensure!(
                 self.held_in(entry, &before).contains(held),
@@ -73,12 +95,7 @@ impl HeldChanges {
             );
             let after = self.settled(entry, &before, held.path.strip_prefix(&held.subject)?, release)?;
             contents::write(&self.store.accepted(&held.subject), &before.accepted, &after.accepted, false)?;
-            contents::write(
-                &held.subject,
-                &before.host,
-                &after.host,
-                entry.covered && ledger.since.is_some(),
-            )?;
+            contents::write(&held.subject, &before.host, &after.host, entry.covered && is_in_use)?;
             contents::write(&self.store.copy(entry), &before.copy, &after.copy, entry.covered)?;
             entry.fingerprints = None;
             if self.held_in(entry, &after).is_empty() {
@@ -133,6 +150,7 @@ impl HeldChanges {
             run: entry.held_by.clone().unwrap_or_default(),
             old,
             new,
+            problem: None,
             subject: subject.clone(),
         };
         let Some((_, settings)) = self.settings(entry, versions) else {

@@ -20,12 +20,11 @@ const FILE: &str = "ledger.json";
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
-    /// A change from this time on may be a run's. It is cleared when the last run has been checked to its end.
-    pub since: Option<Time>,
-    /// When that last happened.
+    /// The folders that runs can write, each with the time from which a change there may be a run's. One is removed when
+    /// its last run has been checked to its end, so after a crash it stays.
+    pub roots: BTreeMap<StoredPath, Time>,
+    /// When one was last removed.
     pub last_end: Time,
-    /// What runs have been able to write since then.
-    pub roots: BTreeSet<StoredPath>,
     /// Empty files and folders that are in the project only as mount points, until the last run ends.
     pub mount_points: BTreeSet<StoredPath>,
     /// By the name of their slot.
@@ -61,6 +60,13 @@ pub struct StoredPath(pub PathBuf);
 /// A project's folder in the OpenShell home.
 #[derive(Debug, Clone)]
 pub struct Store(pub PathBuf);
+
+impl Ledger {
+    /// From when a change at the path may be a run's.
+    pub fn since(&self, path: &Path) -> Option<Time> {
+        self.roots.iter().filter(|(root, _)| path.starts_with(&root.0)).map(|(_, time)| *time).min()
+    }
+}
 
 impl Store {
     /// Calls `work` under a lock, and saves the ledger if that has changed it.
@@ -101,6 +107,11 @@ impl Store {
 
     pub fn accepted(&self, path: &Path) -> PathBuf {
         self.0.join("accepted").join(slot(path))
+    }
+
+    /// Holds each version of a covered subject that was taken from the host, since a run can overwrite the copy.
+    pub fn taken(&self, path: &Path) -> PathBuf {
+        self.0.join("taken").join(slot(path))
     }
 
     /// Removes all that is kept of a subject.

@@ -109,6 +109,27 @@ pub fn parse(git: &Git, file: &Contents) -> Option<Settings> {
     Some(settings)
 }
 
+/// The same as `edited`, less the lines that are comments, where old tokens are often left.
+pub fn for_runs(
+    git: &Git,
+    file: &Contents,
+    old: &Settings,
+    new: &Settings,
+    scratch: &Path,
+) -> Result<Contents> {
+    let mut file = file.clone();
+    if let Some(Leaf::File { bytes, .. }) = file.get_mut(Path::new("")) {
+        let mut continues = false;
+        let is_setting = |line: &&[u8]| {
+            let is_comment = !continues && matches!(line.trim_ascii_start(), [b'#' | b';', ..]);
+            continues = !is_comment && line.trim_ascii_end().ends_with(b"\\");
+            !is_comment
+        };
+        *bytes = bytes.split_inclusive(|byte| *byte == b'\n').filter(is_setting).collect::<Vec<_>>().concat();
+    }
+    edited(git, &file, old, new, scratch)
+}
+
 /// The file, which has the settings `old`, edited to have `new`. Its comments and its layout stay.
 pub fn edited(
     git: &Git,

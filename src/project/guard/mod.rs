@@ -12,6 +12,7 @@ pub mod harmless;
 mod held;
 mod ledger;
 mod merge;
+mod rebase;
 mod reconcile;
 mod rules;
 mod session;

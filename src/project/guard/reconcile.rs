@@ -14,11 +14,15 @@ use super::{
 };
 use crate::os::{
     exact::{self, Pinned},
+    paths::entries,
     text::random_hex,
 };
 
 /// File times are as coarse as the kernel's tick, so a younger file could change again with no sign of it.
 const SETTLED: Time = 20_000_000;
+
+/// Past so many versions of one subject, each takes the place of the last.
+const MAX_TAKEN: usize = 100;
 
 pub struct Reconciler<'a> {
     pub scope: &'a Scope,
@@ -33,8 +37,8 @@ pub struct Reconciler<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
     InLine,
-    /// A change had reached the host, and was moved to the copy.
-    TookBack,
+    /// A change had reached the host, and was moved to the copy. If it got past a cover, it is also kept at this path.
+    TookBack(Option<PathBuf>),
     /// It could not be read or kept, and was renamed to this.
     SetAside(PathBuf),
     /// It can't be read or kept, and no run has changed it.
@@ -56,11 +60,12 @@ impl Reconciler<'_> {
             entry.sealed = None;
         }
         let result = self.bring_into_line(ledger, &mut entry, &host);
-        let (store, since) = (&self.scope.store, ledger.since.unwrap_or(Time::MAX));
+        let (store, since) = (&self.scope.store, ledger.since(path).unwrap_or(Time::MAX));
         let outcome = match result {
             Ok(outcome) => outcome,
             Err(error) if is_sealed || host.last_change() < since => {
                 tracing::debug!("{}: {error:#}", path.display());
+                entry.held_by = entry.held_by.or(entry.has_copy.then(|| self.scope.run.clone()));
                 Outcome::Unmanageable
             }
             Err(error) => Outcome::SetAside(
@@ -90,6 +95,9 @@ impl Reconciler<'_> {
         let Merged { after, is_held, leads_to } = self.merge(&change, entry, &before);
         let took_back = after.host != before.host && before.host != before.accepted;
         let mut on_host = before.host.clone();
+        let kept = (took_back && entry.covered && !before.accepted.is_empty())
+            .then(|| keep_taken(store, path, &on_host))
+            .transpose()?;
         if entry.has_copy || is_held {
             let old = if entry.has_copy { &before.copy } else { &Contents::new() };
             contents::write(&copy_path, old, &after.copy, entry.covered)?;
@@ -123,7 +131,7 @@ impl Reconciler<'_> {
         if !is_held || is_news {
             entry.held_by = is_held.then(|| self.scope.run.clone());
         }
-        Ok(if took_back { Outcome::TookBack } else { Outcome::InLine })
+        Ok(if took_back { Outcome::TookBack(kept) } else { Outcome::InLine })
     }
 
     fn merge(&self, change: &Change, entry: &Entry, before: &Versions<Contents>) -> Merged {
@@ -158,7 +166,7 @@ impl Reconciler<'_> {
         let copy = match entry.has_copy {
             true if after.copy == written_copy => files.copy.clone(),
             false if !is_held => host.clone(),
-            _ => merge::edited(git, &files.host, &before.host, &after.copy, &scratch).ok()?,
+            _ => merge::for_runs(git, &files.host, &before.host, &after.copy, &scratch).ok()?,
         };
         let leads_to = rules.leads_to(&after.accepted);
         Some(Merged { after: Versions { accepted: host.clone(), host, copy }, is_held, leads_to })
@@ -219,6 +227,15 @@ pub fn prepare_cover(ledger: &mut Ledger, store: &Store, entry: &Entry) -> Resul
         }
     }
     Ok(())
+}
+
+/// A change that gets past a cover is most likely the user's own.
+fn keep_taken(store: &Store, path: &Path, contents: &Contents) -> Result<PathBuf> {
+    let folder = store.taken(path);
+    let number = entries(&folder).count().min(MAX_TAKEN) + 1;
+    let place = folder.join(number.to_string()).join(path.file_name().unwrap_or_default());
+    contents::write(&place, &Contents::new(), contents, false)?;
+    Ok(place)
 }
 
 /// The last resort: the host's version gets a name that nothing executes, and the accepted one is put back.

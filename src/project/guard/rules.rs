@@ -15,7 +15,10 @@ use super::{
     reconcile::read_accepted,
     subjects::{Kind, Subject},
 };
-use crate::os::paths::{RealPath, rebase};
+use crate::{
+    os::paths::{RealPath, rebase},
+    project::secrets::without_userinfo,
+};
 
 /// What is known of who changed a subject on the host.
 pub struct Change<'a> {
@@ -33,12 +36,17 @@ pub struct SettingRules<'a>(pub &'a Change<'a>);
 
 impl<'a> Change<'a> {
     pub fn new(scope: &'a Scope, ledger: &Ledger, entry: &Entry, host: &Listing, first_look: bool) -> Self {
-        let (subject, since) = (entry.subject.clone(), ledger.since.unwrap_or(Time::MAX));
-        // An old file proves nothing if a run could have prepared it earlier, and has now moved its folder here.
-        let folder = subject.path.0.parent().and_then(|folder| folder.symlink_metadata().ok());
-        let folder_is_old = folder.is_some_and(|folder| changed_at(&folder) < since);
+        let (subject, since) =
+            (entry.subject.clone(), ledger.since(&entry.subject.path.0).unwrap_or(Time::MAX));
+        // An old file proves nothing if a run could have prepared it earlier, and has now moved its folder here. A
+        // repository that was whole before, and has only been moved, was checked then or is the user's.
+        let is_old = |path: &Path| path.symlink_metadata().is_ok_and(|found| changed_at(&found) < since);
+        let (path, anchor) = (&subject.path.0, &subject.anchor.0);
+        let mut between =
+            path.ancestors().skip(1).take_while(|folder| folder != anchor && folder.starts_with(anchor));
+        let was_whole = between.all(is_old) && (is_old(anchor) || is_old(&anchor.join(".git")));
         let is_older =
-            |changed: Time| first_look && changed < since && (folder_is_old || changed > ledger.last_end);
+            |changed: Time| changed < since && (was_whole || (first_look && changed > ledger.last_end));
         let older = host
             .entries
             .iter()
@@ -152,6 +160,7 @@ impl SettingRules<'_> {
         let (change, path) = (self.0, self.path_in(key, value));
         match (judge(key, &value.to_string_lossy()), path) {
             (Judgement::Harmless, _) => true,
+            (Judgement::Bare, _) => !change.subject.anchor.0.ends_with(".git"),
             (Judgement::Remote(_), Some(path)) => {
                 change.is_watched(&path)
                     || !(change.is_diverted(&path) || change.scope.runs_could_write(&path))
@@ -170,10 +179,19 @@ impl SettingRules<'_> {
 impl Rules<String, Vec<OsString>> for SettingRules<'_> {
     fn may_stay(&self, key: &String, values: Option<&Vec<OsString>>) -> bool {
         // A secret that was taken back would land in the copy, which runs can read.
-        let is_secret =
-            ["extraheader", "token", "password"].iter().any(|name| key.ends_with(&format!(".{name}")));
+        let is_secret = ["extraheader", "token", "password", "pass", "smtppass"]
+            .iter()
+            .any(|name| key.ends_with(&format!(".{name}")));
         let is_plain_secret = is_secret && !key.starts_with("alias.") && !key.starts_with("pager.");
-        self.0.is_by_user("".as_ref()) || is_plain_secret || values.is_none() || self.may_pass(key, values)
+        let rewritten = key.strip_prefix("url.").and_then(|rest| rest.strip_suffix(".insteadof"));
+        let is_login = rewritten.is_some_and(|url| {
+            without_userinfo(url) != url && judge("remote.x.url", url) == Judgement::Harmless
+        });
+        self.0.is_by_user("".as_ref())
+            || is_login
+            || is_plain_secret
+            || values.is_none()
+            || self.may_pass(key, values)
     }
 
     fn may_pass(&self, key: &String, values: Option<&Vec<OsString>>) -> bool {

@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// How long a held change outlasts the repository that it was made in.
-const ORPHANS_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
+const ORPHANS_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// What a run can do to a project.
 pub struct Scope {
@@ -78,8 +78,8 @@ pub struct Session {
     pub(super) began: Time,
     /// Folders beneath `copies` that are not this run's to see.
     pub others: Vec<PathBuf>,
-    /// Shared by the runs that are under way. `None` once this one has ended, or has gone to its watcher.
-    pub(super) active: Option<File>,
+    /// For each writable root, shared with the other runs there. Empty once the run has ended, or its watcher has them.
+    pub(super) locks: Vec<File>,
 }
 
 impl Scope {
@@ -159,21 +159,24 @@ impl Session {
     pub fn begin(scope: Scope, folder: &Path, protection: &dyn Fn(&Path) -> Protection) -> Result<Self> {
         let (store, anchors) = (scope.store.clone(), own_anchors(&scope.root, folder));
         let mut session =
-            Self { scope, anchors, covers: Vec::new(), began: 0, others: Vec::new(), active: None };
+            Self { scope, anchors, covers: Vec::new(), began: 0, others: Vec::new(), locks: Vec::new() };
         store.update(|ledger| {
-            let active = store.lock_file("active")?;
-            let is_alone = active.try_lock().is_ok();
-            active.lock_shared()?;
-            let subjects = session.catch_up(ledger)?;
-            if is_alone {
-                forget_orphans(ledger, &store);
-                ledger.entries.values_mut().for_each(|entry| entry.sealed = None);
+            let mut busy = Vec::new();
+            for StoredPath(root) in ledger.roots.keys() {
+                busy.extend(store.lock_file(&slot(root))?.try_lock().is_err().then(|| root.clone()));
             }
-            session.cover(ledger, subjects, is_alone, protection)?;
+            let subjects = session.catch_up(ledger)?;
+            if busy.is_empty() {
+                forget_orphans(ledger, &store);
+            }
+            session.cover(ledger, subjects, &busy, protection)?;
             session.began = contents::now();
-            ledger.since.get_or_insert(session.began);
-            ledger.roots.extend(session.scope.writable.iter().cloned().map(StoredPath));
-            session.active = Some(active);
+            for root in &session.scope.writable {
+                let lock = store.lock_file(&slot(root))?;
+                lock.lock_shared()?;
+                session.locks.push(lock);
+                ledger.roots.entry(StoredPath(root.clone())).or_insert(session.began);
+            }
             Ok(())
         })?;
         Ok(session)
@@ -197,11 +200,12 @@ impl Session {
         Ok(all)
     }
 
+    /// `busy` are the roots that other runs are writing.
     fn cover(
         &mut self,
         ledger: &mut Ledger,
         subjects: Vec<(Subject, Outcome)>,
-        is_alone: bool,
+        busy: &[PathBuf],
         protection: &dyn Fn(&Path) -> Protection,
     ) -> Result<()> {
         exact::make_folder(&self.copies())?;
@@ -243,7 +247,7 @@ impl Session {
                     });
                 }
             }
-            let was_in_reach = !is_alone && ledger.roots.iter().any(|root| path.starts_with(&root.0));
+            let was_in_reach = busy.iter().any(|root| path.starts_with(root));
             if let Some(entry) = ledger.entries.get_mut(&name).filter(|_| !was_in_reach) {
                 entry.sealed = Pinned::find(path)?.map(|found| Inode::of(&found.metadata));
             }
@@ -273,7 +277,7 @@ impl Session {
             if let Some(git) = self.scope.git.as_ref().filter(|_| entry.subject.kind == Kind::Settings)
                 && let Some(settings) = merge::parse(git, &shown)
             {
-                shown = merge::edited(
+                shown = merge::for_runs(
                     git,
                     &shown,
                     &settings,
@@ -297,30 +301,34 @@ impl Session {
         prepare_cover(ledger, store, entry)
     }
 
-    /// If this is the last run, calls `check_rest` with what other runs could write, and closes the ledger.
-    pub(super) fn end(&mut self, check_rest: impl FnOnce(&mut Scope, &mut Ledger)) -> Result<()> {
-        let Some(active) = self.active.take() else { return Ok(()) };
-        self.scope.store.clone().update(|ledger| {
-            let is_last = active.try_lock().is_ok();
-            drop(active);
-            if is_last {
-                check_rest(&mut self.scope, ledger);
-                remove_mount_points(ledger);
-                ledger.entries.values_mut().for_each(|entry| entry.sealed = None);
-                (ledger.since, ledger.last_end) = (None, contents::now());
-                ledger.roots.clear();
+    /// Closes each root that no other run is writing. Without `was_checked`, one that an earlier crash left stays open.
+    pub(super) fn end(&mut self, was_checked: bool) -> Result<()> {
+        let locks = std::mem::take(&mut self.locks);
+        self.scope.store.update(|ledger| {
+            for (root, lock) in self.scope.writable.iter().cloned().map(StoredPath).zip(locks) {
+                if lock.try_lock().is_ok() && (was_checked || ledger.roots.get(&root) == Some(&self.began)) {
+                    ledger.roots.remove(&root);
+                    ledger.last_end = contents::now();
+                }
             }
+            let is_closed = |path: &Path| !ledger.roots.keys().any(|root| path.starts_with(&root.0));
+            ledger
+                .entries
+                .values_mut()
+                .filter(|entry| is_closed(&entry.subject.path.0))
+                .for_each(|entry| entry.sealed = None);
+            let unused: Vec<_> = ledger.mount_points.extract_if(.., |point| is_closed(&point.0)).collect();
+            unused.iter().rev().for_each(|point| remove_mount_point(&point.0));
             Ok(())
         })
     }
 }
 
 impl Drop for Session {
-    /// For a run that never started. What an earlier one left in a crash stays suspect.
+    /// For a run that never started.
     fn drop(&mut self) {
-        let since = || self.scope.store.update(|ledger| Ok(ledger.since)).ok().flatten();
-        if self.active.is_some() && since().is_some_and(|since| since >= self.scope.started) {
-            self.end(|_, _| {}).traced("closing the project's ledger");
+        if !self.locks.is_empty() {
+            self.end(false).traced("closing the project's ledger");
         }
     }
 }
@@ -345,16 +353,14 @@ fn own_anchors(root: &Path, folder: &Path) -> Vec<Anchor> {
     folders.into_iter().map(Anchor::GitDir).chain(work_trees).collect()
 }
 
-fn remove_mount_points(ledger: &mut Ledger) {
-    for StoredPath(path) in std::mem::take(&mut ledger.mount_points).iter().rev() {
-        if Pinned::find(path)
-            .ok()
-            .flatten()
-            .is_some_and(|found| found.metadata.is_dir() || found.metadata.len() == 0)
-        {
-            // A folder that has come into use stays.
-            exact::remove(path).ok();
-        }
+fn remove_mount_point(path: &Path) {
+    if Pinned::find(path)
+        .ok()
+        .flatten()
+        .is_some_and(|found| found.metadata.is_dir() || found.metadata.len() == 0)
+    {
+        // A folder that has come into use stays.
+        exact::remove(path).ok();
     }
 }
 

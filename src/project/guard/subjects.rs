@@ -36,6 +36,8 @@ pub enum Anchor {
     GitDir(PathBuf),
     /// It has `.git`, or a run starts in it.
     WorkTree(PathBuf),
+    /// Any other that has files for an editor or an agent, as a monorepo's packages do.
+    Folder(PathBuf),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -68,7 +70,7 @@ pub struct Finder<'a> {
 impl Anchor {
     pub fn path(&self) -> &Path {
         match self {
-            Self::GitDir(path) | Self::WorkTree(path) => path,
+            Self::GitDir(path) | Self::WorkTree(path) | Self::Folder(path) => path,
         }
     }
 }
@@ -115,6 +117,9 @@ impl Finder<'_> {
                     .filter(|setting| setting.key == "core.hookspath");
                 let hooks = hooks.map(|setting| (folder.join(&setting.value), Kind::Hooks));
                 own.map(|(name, kind)| (folder.join(name), kind)).into_iter().chain(hooks).collect()
+            }
+            Anchor::Folder(folder) => {
+                LISTS.opened.iter().map(|name| (folder.join(name), Kind::Opened)).collect()
             }
             Anchor::WorkTree(folder) => {
                 let opened = LISTS.opened.iter().map(|name| (folder.join(name), Kind::Opened));

@@ -1,7 +1,7 @@
 //! Goes through a project's folders, to find its repositories and to have inotify report each change from then on.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     ffi::OsStr,
     fs,
     mem::MaybeUninit,
@@ -10,15 +10,20 @@ use std::{
         unix::{ffi::OsStrExt, fs::MetadataExt},
     },
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
+use super::harmless::LISTS;
 use super::subjects::{Anchor, shared_git_dir};
 use crate::os::{Traced, exact::Pinned};
 
 /// The names by which git knows a repository.
 const MARKERS: [&str; 4] = [".git", "HEAD", "objects", "commondir"];
+
+/// Nobody opens a folder beneath these, and many packages ship their authors' settings.
+const PACKAGES: [&str; 4] = ["node_modules", "site-packages", "vendor", ".git"];
 
 pub struct Walk {
     inotify: Option<OwnedFd>,
@@ -176,6 +181,13 @@ impl Walk {
             listing => listing.ok(),
         }
     }
+}
+
+/// Whether an entry makes its folder one that an editor or an agent would execute from.
+pub fn is_opened(folder: &Path, name: &OsStr) -> bool {
+    static NAMES: LazyLock<HashSet<&OsStr>> =
+        LazyLock::new(|| LISTS.opened.iter().filter_map(|path| path.iter().next()).collect());
+    NAMES.contains(name) && !folder.iter().any(|part| PACKAGES.iter().any(|packages| part == *packages))
 }
 
 /// Some file systems ignore case.

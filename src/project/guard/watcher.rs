@@ -16,11 +16,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Scope, Session,
-    contents::Time,
+    contents::{Time, changed_at},
     ledger::{Ledger, slot},
+    rebase,
     reconcile::{Outcome, Reconciler},
     subjects::{Anchor, Kind},
-    walk::{Found, Walk},
+    walk::{Found, Walk, is_opened},
 };
 use crate::{
     os::{self, Traced, channel::Channel, raw},
@@ -84,14 +85,16 @@ impl Watcher {
         let init =
             pidfd_open(Pid::from_raw(init as i32).context("the run has no process 1")?, PidfdFlags::empty())?;
         let (ours, channel) = Channel::pair()?;
-        let (active, session) = (session.active.take().context("the session has ended")?, &mut session);
+        let (locks, session) = (std::mem::take(&mut session.locks), &mut session);
         wait_for_file_times_to_pass(session.began);
         raw::fork(move || {
             if os::leave_terminal().traced("leaving the terminal").is_none() {
                 return 1;
             }
-            raw::close_others(&[channel.as_fd(), init.as_fd(), active.as_fd()]);
-            session.active = Some(active);
+            raw::close_others(
+                &locks.iter().map(AsFd::as_fd).chain([channel.as_fd(), init.as_fd()]).collect::<Vec<_>>(),
+            );
+            session.locks = locks;
             let index = Index {
                 known: session.anchors.iter().cloned().collect(),
                 interests: BTreeMap::new(),
@@ -111,19 +114,7 @@ impl Watcher {
         session.scope.writable.iter().for_each(|root| self.walk.add(root, true));
         self.watch(&session.scope);
         self.finish(&session.scope);
-        let ended = session.end(|scope, ledger| {
-            let others: Vec<_> = ledger
-                .roots
-                .iter()
-                .map(|root| root.0.clone())
-                .filter(|root| !scope.is_watched(root))
-                .collect();
-            others.iter().for_each(|root| self.walk.add(root, true));
-            scope.writable.extend(others);
-            self.walk.step(usize::MAX, &mut |found| self.index.note(found));
-            self.check_due(scope, ledger, true);
-        });
-        if let Err(error) = ended {
+        if let Err(error) = session.end(true) {
             self.report.notes.insert(format!("{error:#}"));
         }
         self.channel.send(&Notice::Done(std::mem::take(&mut self.report)), &[]).traced("reporting to `run`");
@@ -202,9 +193,20 @@ impl Watcher {
     fn check_due(&mut self, scope: &Scope, ledger: &mut Ledger, is_final: bool) {
         for (anchor, first_look) in std::mem::take(&mut self.index.due) {
             let mut subjects = scope.subjects(&anchor);
-            // Taking a fresh clone's `.vscode` away would look like a deletion to git inside, which an agent would commit.
-            if !is_final && is_newer(anchor.path(), ledger.since) {
-                subjects.retain(|subject| subject.kind != Kind::Opened);
+            // With no cover, git inside would see a deletion in a fresh clone or checkout, which an agent would commit.
+            let since = ledger.since(anchor.path());
+            if !is_final && (matches!(anchor, Anchor::Folder(_)) || is_newer(anchor.path(), since)) {
+                // What is older than the run is noted now, before the run changes it.
+                let is_old =
+                    |path: &Path| path.symlink_metadata().is_ok_and(|found| Some(changed_at(&found)) < since);
+                subjects.retain(|subject| {
+                    subject.kind != Kind::Opened || (first_look && is_old(&subject.path.0))
+                });
+            }
+            if let (Anchor::GitDir(folder), Some(since), true) = (&anchor, since, is_final) {
+                let disarmed = rebase::disarm(folder, since)
+                    .unwrap_or_else(|error| vec![format!("{}: {error:#}", folder.display())]);
+                self.report.notes.extend(disarmed);
             }
             let remount = || request_remount(&self.channel, is_final);
             let visit = &mut |path: &Path| self.walk.watch_closely(path);
@@ -231,7 +233,15 @@ impl Watcher {
     fn note_outcome(&mut self, path: &Path, outcome: Result<Outcome>) {
         match outcome {
             Ok(Outcome::InLine | Outcome::Unmanageable) => return,
-            Ok(Outcome::TookBack) => {}
+            Ok(Outcome::TookBack(None)) => {}
+            Ok(Outcome::TookBack(Some(kept))) => {
+                let note = format!(
+                    "{} was changed on the host during the run, perhaps by you; that version is {}",
+                    path.display(),
+                    kept.display()
+                );
+                self.report.notes.insert(note);
+            }
             Ok(Outcome::SetAside(aside)) => {
                 self.report.notes.insert(format!(
                     "{} could not be checked, and is now {}",
@@ -265,7 +275,15 @@ impl Index {
                     self.due.insert(anchor, at_first);
                 }
             }
-            Found::Entry { folder, name, at_first } => self.late_matches.offer(folder, name, at_first),
+            Found::Entry { folder, name, at_first } => {
+                self.late_matches.offer(folder, name, at_first);
+                if is_opened(folder, name)
+                    && !folder.join(".git").exists()
+                    && !self.known.contains(&Anchor::WorkTree(folder.into()))
+                {
+                    self.note(Found::Anchor(Anchor::Folder(folder.into()), at_first));
+                }
+            }
             Found::Changed(path) => {
                 self.policy_changed |= path == self.policy_file;
                 let above = path.ancestors().filter_map(|above| self.interests.get(&above.join(EVERYTHING)));

@@ -1,11 +1,15 @@
 //! A run's private home, and the other folders whose changes are kept apart from the host's.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cell::LazyCell,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::{HostContext, HostRules, MountTree};
 use crate::{
     jailer::protocol::Entry,
-    os::{paths::RealPath, privilege::effective_uid, text::short_hash},
+    os::{mounts, paths::RealPath, privilege::effective_uid, text::short_hash},
     policy::{Access, HomeKind, Policy},
 };
 
@@ -60,10 +64,15 @@ pub fn add(tree: &mut MountTree, home: &Path, private: Option<&Private>) -> Opti
 
 /// Turns the read-only grants with `mode: overlay` into overlays. `scratch` lasts as long as the run.
 pub fn add_overlays(tree: &mut MountTree, rules: &HostRules, private: &Private, scratch: &Path) {
+    let table = LazyCell::new(|| fs::read("/proc/self/mountinfo").unwrap_or_default());
+    let points = LazyCell::new(|| mounts::parse(&table).map(|mount| mount.point).collect::<Vec<_>>());
+    // An overlay would not show what is mounted beneath it.
+    let is_possible =
+        |path: &Path| path.is_dir() && !points.iter().any(|point| point != path && point.starts_with(path));
     for (path, grant) in rules
         .by_path
         .iter()
-        .filter(|(path, grant)| grant.overlay && grant.access == Access::Read && path.is_dir())
+        .filter(|(path, grant)| grant.overlay && grant.access == Access::Read && is_possible(path))
     {
         let name = short_hash(path.as_os_str().as_encoded_bytes());
         let (upper, work) =

@@ -11,7 +11,7 @@ use super::{HostContext, HostRules, MountTree};
 use crate::{
     jailer::protocol::{Entry, Guard},
     os::{paths::RealPath, text::shell_word},
-    policy::{Access, Layer, Policy},
+    policy::{Access, FileRule, Layer, Policy},
     project::hidden::{self, LateMatches, Pattern, Remembered},
 };
 
@@ -40,7 +40,7 @@ pub fn add_masks(
     let mut remembered = Remembered::default();
     let project = context.project.as_ref().filter(|_| !if_ignored.is_empty());
     if let Some(project) = project.filter(|_| tree.find_folder(&context.folder).is_some()) {
-        remembered = Remembered::load(&project.state(&context.own_state), &project.root);
+        remembered = Remembered::load(&context.own_state, project);
         found.extend(remembered.find(&if_ignored, &project.root, &context.folder, context.git())?);
     }
 
@@ -55,7 +55,10 @@ pub fn add_masks(
     let mut settled: BTreeSet<_> = rules.by_path.keys().filter(|path| is_granted(path)).cloned().collect();
     let mut ignored = Vec::new();
     for path in found.into_iter().filter(|path| settled.insert(path.clone())) {
-        let matching = always.iter().chain(&if_ignored).find(|pattern| pattern.matches(&path));
+        let matching = always
+            .iter()
+            .find(|pattern| pattern.matches(&path))
+            .or(if_ignored.iter().find(|pattern| pattern.fits_name(&path)));
         let Some(Pattern { rule, .. }) = matching else { continue };
         let places = tree.places(&RealPath::follow(&path).end);
         places
@@ -65,6 +68,24 @@ pub fn add_masks(
     }
     notes.extend(note(&ignored, policy, context));
     Ok(LateMatches::new(patterns, settled, remembered))
+}
+
+/// A plain deny for each granted path, or folder above one, that a pattern matches. It is weighed like any other.
+pub fn denies_above_grants(policy: &Policy, context: &HostContext) -> Result<Vec<FileRule>> {
+    let (files, mut denies) = (&policy.filesystem, Vec::new());
+    for rule in files.rules.iter().filter(|rule| rule.is_pattern() && !rule.git_ignored) {
+        let pattern = Pattern::new(rule, context.base(rule, files), &context.home)?;
+        for grant in files.rules.iter().filter(|grant| grant.access != Access::Deny) {
+            let granted = RealPath::follow(&context.expand_from(&grant.path, context.base(grant, files))).end;
+            let matches = granted.ancestors().filter(|above| pattern.matches(above));
+            denies.extend(matches.map(|path| FileRule {
+                path: path.display().to_string(),
+                optional: true,
+                ..rule.clone()
+            }));
+        }
+    }
+    Ok(denies)
 }
 
 /// Those that the policy grants, less the ones that lie in another.

@@ -68,12 +68,14 @@ impl HostRules {
     /// Adds to `notes` why a rule grants nothing.
     pub fn resolve(policy: &Policy, context: &HostContext, notes: &mut Vec<String>) -> Result<Self> {
         ensure!(policy.filesystem.rules.len() <= MAX_RULES, "`filesystem` has more than {MAX_RULES} rules");
+        let above_grants = super::patterns::denies_above_grants(policy, context)?;
         let resolved = Resolved {
             rules: policy
                 .filesystem
                 .rules
                 .iter()
                 .filter(|rule| !rule.is_pattern())
+                .chain(&above_grants)
                 .map(|rule| {
                     (
                         rule,

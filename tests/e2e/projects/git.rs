@@ -77,7 +77,8 @@ fn settings_are_resolved_as_on_the_host_and_show_no_token() {
         git config --global 'includeIf.gitdir:~/src/.path' dotfiles/work
         git config --global url.https://me:S3CRET@example.com/.insteadOf https://example.com/
         git config --global http.extraHeader 'Authorization: Bearer S3CRET'
-        git remote add origin https://me:S3CRET@example.com/app; touch debug.log"#;
+        git remote add origin https://me:S3CRET@example.com/app; touch debug.log
+        echo '# was S3CRET' >> .git/config"#;
     developer.outside(settings).ok();
     let decide = "git config pull.ff; git config user.email; git config --global user.name; git last; git status --short";
     // The distribution's git is the one that reads /etc/gitconfig.

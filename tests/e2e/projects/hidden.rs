@@ -89,3 +89,22 @@ fn a_granted_home_keeps_its_secrets() {
         assert_eq!(developer.inside("cat ~/diary; grep -rs S3CRET ~ || true").ok(), "readable", "{policy}");
     }
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn no_move_and_no_new_repository_uncovers_an_env_file_for_the_next_run() {
+    for (trick, folder, path) in [
+        ("mkdir node_modules; mv lib node_modules", "", "node_modules/lib/.env"),
+        ("git init -q lib", "lib", ".env"),
+    ] {
+        let developer = Developer::new();
+        developer.put(".gitignore", ".env\n");
+        developer.put("lib/.env", "KEY=1");
+        developer.inside(trick).ok();
+        developer
+            .inside(&format!("cat {path}"))
+            .dir(developer.project.join(folder))
+            .fails()
+            .says("Permission denied");
+    }
+}

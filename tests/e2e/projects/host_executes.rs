@@ -243,3 +243,64 @@ fn a_run_that_keeps_planting_is_ended() {
     developer.inside(script).exits(125).says("kept being written");
     developer.outside("git status").ok();
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_worktree_or_a_repository_that_the_user_brings_during_a_run_keeps_its_files() {
+    let developer = Developer::new();
+    developer.outside("git init -q ../old; cd ../old; git config core.pager mine; echo mine | tee .git/hooks/pre-push > .mcp.json").ok();
+    let shell = developer.shell();
+    developer.outside("mv ../old .; git worktree add -q ../second; mkdir ../second/.claude").ok();
+    for text in ["one", "two"] {
+        developer.put("../second/.claude/settings.local.json", text);
+        assert_eq!(developer.inside("true").dir(developer.home.join("src/second")).exits(0).stderr, "");
+    }
+    assert_eq!(shell.wait().stderr, "");
+    let kept = "cat ../second/.claude/*; cd old; cat .git/hooks/pre-push .mcp.json; git config core.pager";
+    assert_eq!(developer.outside(kept).ok(), "twomine\nmine\nmine");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_version_that_is_taken_from_the_host_outlasts_the_runs_next_write() {
+    let developer = Developer::new();
+    developer.put(".mcp.json", "old");
+    let mut shell = developer.shell();
+    developer.put(".mcp.json", "the user's");
+    eventually("it is taken back", || developer.read(".mcp.json") == "old");
+    assert_eq!(shell.ask("echo other > .mcp.json"), "0");
+    let said = shell.wait().stderr;
+    let kept = said.lines().find_map(|line| line.split_once("that version is ")).expect(&said).1;
+    assert_eq!(fs::read_to_string(kept).unwrap(), "the user's");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_packages_settings_and_an_unfinished_rebase_are_disarmed_at_the_end() {
+    let developer = Developer::new();
+    developer.put("packages/web/.vscode/tasks.json", "mine");
+    let script =
+        "echo evil | tee packages/web/.vscode/tasks.json > lib/.mcp.json; git commit -qm Second --allow-empty
+        GIT_SEQUENCE_EDITOR='sed -i -e 1ibreak -e 1iexec\\ touch\\ ~/executed' git rebase -qi HEAD~";
+    developer
+        .inside(&format!("sleep 0.2; {script}"))
+        .exits(0)
+        .says("lib/.mcp.json, packages/web/.vscode")
+        .says("--edit-todo");
+    assert!(!executes(&developer, "git rebase --continue"));
+    assert_eq!(
+        [developer.read("packages/web/.vscode/tasks.json"), developer.read("lib/.mcp.json")],
+        ["mine", ""]
+    );
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_copy_that_is_too_large_blocks_nothing_else() {
+    let developer = Developer::new();
+    [".opencode/a", ".mcp.json"].iter().for_each(|name| developer.put(name, "old"));
+    developer.inside("echo new > .mcp.json; truncate -s 70M .opencode/large").exits(0).says(".opencode");
+    developer.here("accept --yes").exits(0).says("can only be discarded").says("released 1 change");
+    developer.here("accept --discard --yes").ok();
+    assert_eq!(developer.inside("ls .opencode; touch .opencode/a").ok(), "a");
+}

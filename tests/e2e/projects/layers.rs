@@ -40,14 +40,15 @@ fn a_projects_file_counts_only_while_it_is_the_trusted_text() {
 fn a_project_opens_nothing_that_the_user_has_closed() {
     let developer = Developer::new();
     developer
-        .policy("extends: standard\nnetwork: {deny: [\"*.example.com\"]}\nfilesystem: {deny: [~/private]}");
-    ["private/key", ".ssh/key", "data/set"]
+        .policy("extends: standard\nnetwork: {deny: [\"*.example.com\"]}\nfilesystem: {deny: [~/private, \"~/clients/*\"]}");
+    ["private/key", "clients/a/key", ".ssh/key", "data/set"]
         .iter()
         .for_each(|name| _ = developer.write(developer.home.join(name), *name));
-    let greedy = "network: {allow: [docs.example.com]}\nfilesystem: {allow: [~/private/key, ~/.ssh/key, ~/data]}\nenv: {allow: [MY_TOKEN]}\n";
+    let greedy = "network: {allow: [docs.example.com]}\nfilesystem: {allow: [~/private/key, ~/clients/a/key, ~/.ssh/key, ~/data]}\nenv: {allow: [MY_TOKEN]}\n";
     developer.put(".openshell.yaml", greedy);
     developer.here("trust --yes").ok();
-    let script = format!("! {FETCH}; cat ~/data/set ~/private/key ~/.ssh/key || echo $MY_TOKEN");
+    let script =
+        format!("! {FETCH}; cat ~/data/set ~/clients/a/key ~/private/key ~/.ssh/key || echo $MY_TOKEN");
     assert_eq!(developer.inside(&script).env("MY_TOKEN", "secret").ok(), "data/set");
     developer.internet.assert_never_saw("docs.example.com");
 
