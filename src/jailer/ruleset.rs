@@ -46,6 +46,8 @@ pub fn initial(own: &[IpAddr]) -> Vec<Change> {
     // DNS over UDP needs no rule here: the gateway's socket is bound to port 53 of every address.
     let mut incoming = vec![
         rule().other_protocol(TCP).accept(),
+        // Once a SYN has been captured, the kernel finds its socket by itself.
+        rule().acknowledges().accept(),
         rule().mark(PUBLISHED_MARK).accept(),
         rule().destination_ports(DNS_PORT..=DNS_PORT).go_to(CAPTURE),
     ];

@@ -91,6 +91,13 @@ impl Rule {
         self.meta(MetaKey::Mark).compare(Operator::Equal, &mark.to_ne_bytes())
     }
 
+    /// A TCP segment with ACK, and none of the rare flags above it.
+    pub fn acknowledges(self) -> Self {
+        self.payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 13, 1)
+            .compare(Operator::GreatherThanEqual, &[0x10])
+            .compare(Operator::LessThanEqual, &[0x1f])
+    }
+
     /// A program sent it, and not the kernel: only then has its socket an owner to load.
     pub fn sent_by_program(self) -> Self {
         self.meta(MetaKey::SocketUserId)

@@ -36,7 +36,6 @@ const SEGMENT: u32 = 256 << 10;
 /// Configures the current namespace, and returns its addresses.
 pub fn configure() -> Result<Vec<IpAddr>> {
     // These belong to the new namespace. Servers may use any port, and `ping` gets as far as the filter.
-    let set = |name, value: &str| fs::write(format!("/proc/sys/net/ipv4/{name}"), value).traced(name);
     set("ip_unprivileged_port_start", "0");
     // In a user namespace, only the one group that is mapped can be named.
     let group = rustix::process::getegid().as_raw();
@@ -76,6 +75,19 @@ pub fn route_all_to_loopback(own: &[IpAddr]) -> io::Result<()> {
         request(&socket, RouteNetlinkMessage::NewRule(rule))?;
     }
     Ok(())
+}
+
+/// For a rootless run, whose connections to the gateway no eBPF program tunes.
+pub fn tune_for_tproxy() {
+    // Reno is always built in, and does not pace.
+    set("tcp_congestion_control", "reno");
+    // The ACK that returns a cookie has no socket yet, and is not captured.
+    set("tcp_syncookies", "0");
+}
+
+/// A sysctl of the current namespace.
+fn set(name: &str, value: &str) -> Option<()> {
+    fs::write(format!("/proc/sys/net/ipv4/{name}"), value).traced(name)
 }
 
 fn add_veth_pair(socket: &OwnedFd) -> io::Result<()> {

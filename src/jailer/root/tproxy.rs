@@ -28,6 +28,7 @@ const LOGGED_BYTES: u32 = 68;
 
 /// `own` are the current namespace's addresses, one for each family.
 pub fn install(own: &[IpAddr]) -> Result<Handoff> {
+    network::tune_for_tproxy();
     network::route_all_to_loopback(own).context(
         "the kernel has no routing rules (CONFIG_IP_MULTIPLE_TABLES, CONFIG_IPV6_MULTIPLE_TABLES)",
     )?;
