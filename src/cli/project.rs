@@ -119,7 +119,16 @@ pub fn accept(context: &Context, Accept { run, path, discard, yes }: &Accept) ->
     let count = counted(held.len(), "change");
     confirm(*yes, &format!("{verb} {count}?"), &format!("nothing was {done}"))?;
     for held in &held {
-        changes.settle(held, !discard)?;
+        if let Some(kept) = changes.settle(held, !discard)? {
+            eprintln!(
+                "openshell: {}",
+                printable(&format!(
+                    "the other version of {} is kept in {}",
+                    held.path.display(),
+                    kept.display()
+                ))
+            );
+        }
         Client::log(
             &context.home,
             Event::notice(Notice::Edit, format!("{done} a run's change to {}", held.path.display())),

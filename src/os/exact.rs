@@ -90,6 +90,11 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     })
 }
 
+/// An empty file. It fails if anything is there.
+pub fn create_new(path: &Path) -> io::Result<()> {
+    in_parent(path, |path| File::create_new(path).map(drop))
+}
+
 pub fn link(path: &Path, target: &Path) -> io::Result<()> {
     replace(path, |draft| std::os::unix::fs::symlink(target, draft))
 }

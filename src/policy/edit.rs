@@ -120,11 +120,13 @@ impl Draft {
         } else if let Some(deny) = own().find(|rule| rule.access == Access::Deny) {
             bail!("{} would still win; remove that rule first", deny.label());
         }
-        let (list, extra) = match access {
-            Access::Deny => ("deny", ("optional", "true".into())),
-            access => ("allow", ("mode", access.to_string())),
+        let (list, mode) = match access {
+            Access::Deny => ("deny", None),
+            access => ("allow", Some(("mode", access.to_string()))),
         };
-        let item = [Item::Fields(vec![("path", quote(path)), extra])];
+        // It is in force in every project, and outlasts its file.
+        let fields = [("path", quote(path))].into_iter().chain(mode).chain([("optional", "true".into())]);
+        let item = [Item::Fields(fields.collect())];
         self.rewrite(&policy.file, |text| edit::append(text, &["filesystem", list], &item))
     }
 

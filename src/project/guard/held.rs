@@ -11,7 +11,7 @@ use super::{
     contents::{self, Contents, Leaf, beneath},
     ledger::{Entry, Store, slot},
     merge::{self, Settings, Versions},
-    reconcile::{list, read},
+    reconcile::{keep_taken, list, read},
     subjects::Kind,
 };
 use crate::{
@@ -77,7 +77,8 @@ impl HeldChanges {
     }
 
     /// Puts a change on the host, or without `release` removes it from the copy. It fails if a run has changed it again.
-    pub fn settle(&self, held: &Held, release: bool) -> Result<()> {
+    /// Returns where the version that this replaces is kept, if there was one.
+    pub fn settle(&self, held: &Held, release: bool) -> Result<Option<PathBuf>> {
         self.store.update(|ledger| {
             let is_in_use = ledger.since(&held.subject).is_some();
             let entry = ledger.entries.get_mut(&slot(&held.subject)).context("it is no longer held")?;
@@ -85,7 +86,7 @@ impl HeldChanges {
                 ensure!(!release, "{} can only be discarded", held.path.display());
                 remove_tree(self.store.copy(entry).parent().context("it has no folder")?)?;
                 (entry.has_copy, entry.held_by, entry.fingerprints) = (false, None, None);
-                return Ok(());
+                return Ok(None);
             }
             let before = self.versions(entry)?;
             ensure!(
@@ -94,6 +95,11 @@ impl HeldChanges {
                 held.path.display()
             );
             let after = self.settled(entry, &before, held.path.strip_prefix(&held.subject)?, release)?;
+            let mut replaced = if release { before.host.clone() } else { before.copy.clone() };
+            replaced.retain(|name, _| beneath(&held.subject, name) == held.path);
+            let kept = (!replaced.is_empty())
+                .then(|| keep_taken(&self.store, &held.subject, &replaced))
+                .transpose()?;
             contents::write(&self.store.accepted(&held.subject), &before.accepted, &after.accepted, false)?;
             contents::write(&held.subject, &before.host, &after.host, entry.covered && is_in_use)?;
             contents::write(&self.store.copy(entry), &before.copy, &after.copy, entry.covered)?;
@@ -101,7 +107,7 @@ impl HeldChanges {
             if self.held_in(entry, &after).is_empty() {
                 entry.held_by = None;
             }
-            Ok(())
+            Ok(kept)
         })
     }
 

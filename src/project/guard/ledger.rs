@@ -109,7 +109,7 @@ impl Store {
         self.0.join("accepted").join(slot(path))
     }
 
-    /// Holds each version of a covered subject that was taken from the host, since a run can overwrite the copy.
+    /// Holds the versions of a subject that we have replaced, and that may have been the user's work.
     pub fn taken(&self, path: &Path) -> PathBuf {
         self.0.join("taken").join(slot(path))
     }

@@ -5,7 +5,7 @@
 //! is harmless through, and leaves the rest in the copy, where it is *held* until the user accepts it.
 //!
 //! The project's own subjects are *covered*: a mount shows runs their copy, so they can't write the host's at all.
-//! For every other, the `watcher` notices a change and takes it back.
+//! For every other, and for a lone file that git tracks, the `watcher` notices a change and takes it back.
 
 mod contents;
 pub mod harmless;
@@ -15,6 +15,7 @@ mod merge;
 mod rebase;
 mod reconcile;
 mod rules;
+mod scope;
 mod session;
 mod subjects;
 mod walk;
@@ -22,5 +23,6 @@ mod watcher;
 
 pub use contents::Leaf;
 pub use held::{Held, HeldChanges};
-pub use session::{Cover, Protection, Scope, Session};
+pub use scope::Scope;
+pub use session::{Cover, Protection, Session};
 pub use watcher::{Notice, Report, Watcher};

@@ -13,6 +13,7 @@ use super::{
     subjects::{Kind, Subject},
 };
 use crate::os::{
+    Traced,
     exact::{self, Pinned},
     paths::entries,
     text::random_hex,
@@ -94,6 +95,14 @@ impl Reconciler<'_> {
         let before = read(store, entry, host, &copy)?;
         let Merged { after, is_held, leads_to } = self.merge(&change, entry, &before);
         let took_back = after.host != before.host && before.host != before.accepted;
+        let mut locks = Vec::new();
+        for (file, old, new) in [(path, &before.host, &after.host), (&copy_path, &before.copy, &after.copy)] {
+            if subject.kind == Kind::Settings && entry.has_copy && old != new && !took_back {
+                // Whoever is changing it causes another event, and so another pass.
+                let Some(lock) = GitLock::take(file, old, &subject) else { return Ok(Outcome::InLine) };
+                locks.push(lock);
+            }
+        }
         let mut on_host = before.host.clone();
         let kept = (took_back && entry.covered && !before.accepted.is_empty())
             .then(|| keep_taken(store, path, &on_host))
@@ -118,6 +127,7 @@ impl Reconciler<'_> {
             )?;
         }
         contents::write(path, &on_host, &after.host, entry.covered)?;
+        drop(locks);
         contents::write(&store.accepted(path), &before.accepted, &after.accepted, false)?;
         if took_back && entry.covered && after.accepted.is_empty() {
             ledger.mount_points.insert(subject.path.clone());
@@ -179,6 +189,25 @@ struct Merged {
     leads_to: Vec<PathBuf>,
 }
 
+/// git's own lock on a file of settings, so that neither we nor git undo the other's change.
+struct GitLock(PathBuf);
+
+impl GitLock {
+    /// `None` if git has it, or has changed the file since it was read as `expected`.
+    fn take(file: &Path, expected: &Contents, subject: &Subject) -> Option<Self> {
+        let path = file.with_added_extension("lock");
+        let lock = exact::create_new(&path).ok().map(|()| Self(path))?;
+        let now = list(file, subject, &mut |_| {}).and_then(|listing| listing.read()).ok()?;
+        (without_empty_files(now, expected, subject) == *expected).then_some(lock)
+    }
+}
+
+impl Drop for GitLock {
+    fn drop(&mut self) {
+        exact::remove(&self.0).traced("removing git's lock file");
+    }
+}
+
 pub fn list(path: &Path, subject: &Subject, visit: &mut dyn FnMut(&Path)) -> std::io::Result<Listing> {
     Listing::of(path, |name, metadata| subject.includes(name, metadata), visit)
 }
@@ -229,8 +258,8 @@ pub fn prepare_cover(ledger: &mut Ledger, store: &Store, entry: &Entry) -> Resul
     Ok(())
 }
 
-/// A change that gets past a cover is most likely the user's own.
-fn keep_taken(store: &Store, path: &Path, contents: &Contents) -> Result<PathBuf> {
+/// Keeps a version that is about to be replaced, and may be the user's own. Returns where.
+pub fn keep_taken(store: &Store, path: &Path, contents: &Contents) -> Result<PathBuf> {
     let folder = store.taken(path);
     let number = entries(&folder).count().min(MAX_TAKEN) + 1;
     let place = folder.join(number.to_string()).join(path.file_name().unwrap_or_default());

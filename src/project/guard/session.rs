@@ -2,7 +2,9 @@
 
 use std::{
     collections::BTreeSet,
+    ffi::OsStr,
     fs::{self, File},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -10,43 +12,21 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
+    Scope,
     contents::{self, Contents, Time},
     ledger::{Entry, Inode, Ledger, Store, StoredPath, copy_name, slot},
     merge,
     reconcile::{Outcome, Reconciler, prepare_cover, read_accepted},
-    subjects::{Anchor, Finder, Kind, Subject, git_dirs},
+    subjects::{Anchor, Kind, Subject, git_dirs},
 };
-use crate::{
-    config::Home,
-    os::{
-        Traced,
-        exact::{self, Pinned},
-        paths::{RealPath, entries},
-    },
-    project::{
-        Project,
-        git::{Git, Setting},
-    },
+use crate::os::{
+    Traced,
+    exact::{self, Pinned},
+    paths::entries,
 };
 
 /// How long a held change outlasts the repository that it was made in.
 const ORPHANS_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
-
-/// What a run can do to a project.
-pub struct Scope {
-    pub(super) home: Home,
-    pub(super) store: Store,
-    pub(super) git: Option<Git>,
-    pub(super) user_settings: Vec<Setting>,
-    pub(super) run: String,
-    pub(super) started: Time,
-    /// The project's.
-    pub(super) root: PathBuf,
-    /// The folders of the project that the run can write.
-    pub(super) writable: Vec<PathBuf>,
-    /// The subjects that the run covers, or will once they exist.
-    pub(super) covered: BTreeSet<PathBuf>,
-}
 
 /// What the run's file tree does with a subject, before any cover.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -80,78 +60,6 @@ pub struct Session {
     pub others: Vec<PathBuf>,
     /// For each writable root, shared with the other runs there. Empty once the run has ended, or its watcher has them.
     pub(super) locks: Vec<File>,
-}
-
-impl Scope {
-    pub fn new(
-        home: &Home,
-        project: &Project,
-        run: &str,
-        git: Option<Git>,
-        user_settings: Vec<Setting>,
-        writable: Vec<PathBuf>,
-    ) -> Self {
-        let (home, store, root) = (home.clone(), Store(project.state(home)), project.root.clone());
-        Self {
-            home,
-            store,
-            git,
-            user_settings,
-            run: run.into(),
-            started: contents::now(),
-            root,
-            writable,
-            covered: BTreeSet::new(),
-        }
-    }
-
-    pub(super) fn is_watched(&self, path: &Path) -> bool {
-        self.writable.iter().any(|root| path.starts_with(root))
-    }
-
-    pub(super) fn runs_could_write(&self, path: &Path) -> bool {
-        RealPath::follow(path).end.starts_with(RealPath::follow(&self.home.root).end)
-            || self.home.writable_above(path).is_some()
-    }
-
-    /// Those that the run can write.
-    pub(super) fn subjects(&self, anchor: &Anchor) -> Vec<Subject> {
-        let mut subjects =
-            Finder { git: self.git.as_ref(), user_settings: &self.user_settings }.subjects(anchor);
-        subjects.retain(|subject| self.is_watched(&subject.path.0));
-        subjects
-    }
-
-    /// Reconciles the subjects, and those that their accepted symlinks lead to, which are added to the list.
-    pub(super) fn reconcile_all(
-        &self,
-        reconciler: &mut Reconciler,
-        ledger: &mut Ledger,
-        subjects: &mut Vec<Subject>,
-    ) -> Vec<Result<Outcome>> {
-        let mut outcomes = Vec::new();
-        while let Some(subject) = subjects.get(outcomes.len()).cloned() {
-            outcomes.push(reconciler.reconcile(ledger, &subject));
-            let entry = ledger
-                .entries
-                .get(&slot(&subject.path.0))
-                .filter(|_| matches!(subject.kind, Kind::Hooks | Kind::Opened));
-            let targets = entry.into_iter().flat_map(|entry| &entry.leads_to);
-            for target in
-                targets.flat_map(|target| Subject::along(&target.0, subject.kind, &subject.anchor.0))
-            {
-                let overlaps = |known: &Subject| {
-                    known.kind != Kind::Pointer
-                        && (target.path.0.starts_with(&known.path.0)
-                            || known.path.0.starts_with(&target.path.0))
-                };
-                if self.is_watched(&target.path.0) && !subjects.iter().any(overlaps) {
-                    subjects.push(target);
-                }
-            }
-        }
-        outcomes
-    }
 }
 
 impl Session {
@@ -209,13 +117,15 @@ impl Session {
         protection: &dyn Fn(&Path) -> Protection,
     ) -> Result<()> {
         exact::make_folder(&self.copies())?;
-        let mut unreachable = BTreeSet::new();
+        let (mut unreachable, tracked) = (BTreeSet::new(), self.tracked_files(&subjects));
         for (subject, outcome) in subjects {
             let (path, name) = (&subject.path.0, slot(&subject.path.0));
             let is_gits_own = matches!(subject.kind, Kind::Settings | Kind::Pointer);
             let found = Pinned::find(path)?.filter(|found| subject.includes("".as_ref(), &found.metadata));
             let is_nested =
                 self.scope.covered.iter().any(|other| path.starts_with(other) || other.starts_with(path));
+            let was_in_reach = busy.iter().any(|root| path.starts_with(root));
+            let mut is_covered_now = true;
             match protection(path) {
                 Protection::Mixed => continue,
                 // An empty mount point in its place would mislead git.
@@ -231,8 +141,16 @@ impl Session {
                 }
                 Protection::None => {
                     if let Some(mut entry) = ledger.entries.get(&name).cloned() {
-                        self.provide_copy(ledger, &mut entry)
-                            .with_context(|| format!("copying {}", path.display()))?;
+                        // git can't replace a mount point, so a file that it tracks is covered only once a change is held.
+                        is_covered_now = !tracked.contains(path)
+                            || entry.held_by.is_some()
+                            || (was_in_reach && entry.has_copy);
+                        if is_covered_now {
+                            self.provide_copy(ledger, &mut entry)
+                                .with_context(|| format!("copying {}", path.display()))?;
+                        } else if std::mem::take(&mut entry.has_copy) {
+                            exact::remove(&self.scope.store.copy(&entry))?;
+                        }
                         ledger.entries.insert(name.clone(), entry);
                     }
                     let is_file = found.is_some_and(|found| found.metadata.is_file());
@@ -247,8 +165,9 @@ impl Session {
                     });
                 }
             }
-            let was_in_reach = busy.iter().any(|root| path.starts_with(root));
-            if let Some(entry) = ledger.entries.get_mut(&name).filter(|_| !was_in_reach) {
+            if !is_covered_now {
+                continue;
+            } else if let Some(entry) = ledger.entries.get_mut(&name).filter(|_| !was_in_reach) {
                 entry.sealed = Pinned::find(path)?.map(|found| Inode::of(&found.metadata));
             }
             unreachable.insert(name);
@@ -263,6 +182,21 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    /// The subjects that are lone files, and that the commit which is checked out has.
+    fn tracked_files(&self, subjects: &[(Subject, Outcome)]) -> BTreeSet<PathBuf> {
+        let root = &self.scope.root;
+        let paths = subjects.iter().filter(|(subject, _)| matches!(subject.kind, Kind::Opened | Kind::Hooks));
+        let files =
+            paths.map(|(subject, _)| &subject.path.0).filter(|path| path.starts_with(root) && path.is_file());
+        let files: Vec<_> = files.map(|path| path.as_os_str()).collect();
+        let arguments = ["--literal-pathspecs", "ls-tree", "-z", "--name-only", "HEAD", "--"].map(OsStr::new);
+        let git = self.scope.git.as_ref().filter(|_| !files.is_empty());
+        let listed = git
+            .and_then(|git| git.output(root, &[&arguments[..], &files].concat(), &[]).traced("asking git"));
+        let names = listed.iter().flat_map(|output| output.stdout.split(|byte| *byte == 0));
+        names.map(|name| root.join(OsStr::from_bytes(name))).collect()
     }
 
     fn provide_copy(&self, ledger: &mut Ledger, entry: &mut Entry) -> Result<()> {

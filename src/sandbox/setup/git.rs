@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use super::{Files, read_users};
 use crate::{
     os::{fingerprint, paths::tidy},
-    project::git::{Setting, setting_text, without_secret},
+    project::{
+        git::{Setting, setting_text, without_secret},
+        guard::harmless::LISTS,
+    },
     sandbox::view::HostContext,
 };
 
@@ -33,8 +36,26 @@ pub fn provide(files: &mut Files, context: &HostContext) {
     if other.exists() && files.view.check(&other).shared {
         files.provide(&other, Some(String::new()));
     }
-    for path in ["~/.config/git/ignore", "~/.config/git/attributes"].map(in_home) {
-        files.provide(&path, read_users(&path, context));
+    let attributes = in_home("~/.config/git/attributes");
+    files.provide(&attributes, read_users(&attributes, context));
+}
+
+/// The user's ignore files, if `carried`, and with them the folders that stay the host's inside a cover. Those are mount
+/// points, on which `git clean` and `git stash -u` would otherwise fail.
+pub fn provide_ignores(files: &mut Files, context: &HostContext, carried: bool) {
+    let settings = Setting::flattened(if carried { context.git_settings() } else { &[] });
+    let named = settings.into_iter().filter(|setting| setting.key == "core.excludesfile");
+    let named = named
+        .filter_map(|setting| Some(context.git()?.path(&setting.value, "".as_ref())))
+        .filter(|path| path.is_absolute());
+    let in_use = LISTS.ordinary.iter().filter(|_| context.project.is_some());
+    let ours: String = in_use.map(|folder| format!("\n**/{}/\n", folder.display())).collect();
+    for path in named.chain([context.expand_from("~/.config/git/ignore", "/".as_ref())]) {
+        let text = carried.then(|| read_users(&path, context)).flatten().unwrap_or_default() + &ours;
+        // What a wider grant shows of the host's is not hidden for the sake of our lines alone.
+        if carried || !files.view.check(&path).shared {
+            files.provide(&path, Some(text).filter(|text| !text.is_empty()));
+        }
     }
 }
 

@@ -44,6 +44,7 @@ pub fn provide_settings(view: &mut View, policy: &Policy, context: &HostContext,
     if context.carries(policy, Setup::Git) {
         git::provide(&mut files, context);
     }
+    git::provide_ignores(&mut files, context, context.carries(policy, Setup::Git));
     if context.carries(policy, Setup::Registries) {
         let store = Some(context.expand_from("~/.local/share/pnpm/store", "/".as_ref()))
             .filter(|store| store.is_dir());

@@ -100,7 +100,8 @@ pub(super) fn add(tree: &mut MountTree, source: &Path, path: &Path, grant: &Gran
             tree.guard(path, Guard::ReadOnly, &grant.why);
         }
         // A mount of its own would only get in the way of renames.
-        (access, Some(around)) if same_file && around.access == access && source.is_dir() => {}
+        (access, Some(around))
+            if same_file && around.access == access && (source.is_dir() || source.is_file()) => {}
         _ => tree.bind(source, path, grant.access, &grant.why),
     }
     Ok(())

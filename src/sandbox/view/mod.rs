@@ -115,6 +115,8 @@ impl View {
                     "{} is not granted, so the command starts in its home",
                     context.folder.display()
                 ));
+            } else if policy.filesystem.in_project {
+                notes.push("your home is no project, so the command sees a private one in its place; start it in a project".into());
             }
             context.home.clone()
         });

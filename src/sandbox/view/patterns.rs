@@ -66,7 +66,7 @@ pub fn add_masks(
             .for_each(|place| tree.guard_loosely(place, Guard::Mask, !rule.git_ignored, &rule.label()));
         ignored.extend((rule.git_ignored && !places.is_empty()).then_some(path));
     }
-    notes.extend(note(&ignored, policy, context));
+    notes.extend(note(&ignored, tree.is_writable(&context.folder), policy, context));
     Ok(LateMatches::new(patterns, settled, remembered))
 }
 
@@ -97,11 +97,13 @@ fn outermost_shared_folders(tree: &MountTree) -> Vec<PathBuf> {
     folders
 }
 
-fn note(hidden: &[PathBuf], policy: &Policy, context: &HostContext) -> Option<String> {
+fn note(hidden: &[PathBuf], is_writable: bool, policy: &Policy, context: &HostContext) -> Option<String> {
     let short = |path: &PathBuf| path.strip_prefix(&context.folder).unwrap_or(path).display().to_string();
     let names: Vec<_> = hidden.iter().take(NAMED).map(short).collect();
     let more =
         if hidden.len() > NAMED { format!(" and {} more", hidden.len() - NAMED) } else { String::new() };
-    let command = format!("openshell policy allow --path {}{}", shell_word(names.first()?), policy.flags);
+    let mode = if is_writable { " --mode rw" } else { "" };
+    let command =
+        format!("openshell policy allow --path {}{mode}{}", shell_word(names.first()?), policy.flags);
     Some(format!("hidden, since git ignores it and it may hold keys: {}{more} → {command}", names.join(", ")))
 }

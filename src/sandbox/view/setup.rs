@@ -21,8 +21,7 @@ use crate::{
 const INSTALLATION_MARKS: [&str; 6] =
     ["conda-meta", "pyvenv.cfg", "lib/node_modules", "pkg/tool", "lib/modules", "bin/m2.conf"];
 /// Settings of git that name a file or a folder.
-const GIT_PATHS: [&str; 7] = [
-    "core.excludesfile",
+const GIT_PATHS: [&str; 6] = [
     "core.attributesfile",
     "core.hookspath",
     "commit.template",

@@ -113,14 +113,17 @@ fn copied_presets(folder: &Folder) -> Result<String> {
         set.sandboxes.values().find_map(|policy| Some((policy, convert::origin(policy)?)))
     {
         let converted = convert::preview(folder, &policy.name)?;
-        let describe = |a, b| {
-            diff::gains(&policy.name, a, b).into_iter().map(|gain| gain.what).collect::<Vec<_>>().join(", ")
-        };
+        let gains = diff::gains(&policy.name, policy, &converted);
+        // Single paths and variables are many.
+        let (small, large): (Vec<_>, Vec<_>) = gains.into_iter().partition(|gain| {
+            gain.section == "env" || gain.what.starts_with("read ") || gain.what.starts_with("write ")
+        });
+        let large: String = large.iter().map(|gain| format!("\n  {}", gain.what)).collect();
         bail!(
-            "{} is a copy of the preset `{preset}`, and gets none of its improvements\n`extends` would add: {}\nand take away: {}",
+            "{} is a copy of the preset `{preset}`, and gets none of its improvements. `extends` would add:{large}\n  \
+             {} more paths and variables, mostly for toolchains\n  and git's settings and hooks held back until you accept them, in place of read-only",
             policy.file,
-            describe(policy, &converted),
-            describe(&converted, policy)
+            small.len()
         );
     }
     Ok("no outdated copies".into())

@@ -111,3 +111,24 @@ fn the_host_and_a_run_change_settings_side_by_side() {
     assert!(!shell.wait().stderr.contains("held back"));
     assert_eq!(developer.outside("git remote | wc -l").ok(), "6");
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn git_stashes_and_rebases_across_an_agents_tracked_files() {
+    let developer = Developer::new();
+    let history =
+        "mkdir .claude; echo 1 | tee .claude/settings.json > .mcp.json; git add .; git commit -qm Settings
+        git switch -qc theirs; echo 2 | tee .claude/settings.json > .mcp.json; git commit -qam Theirs
+        git switch -q main; echo second > lib/code; git commit -qam Mine";
+    developer.outside(history).ok();
+    let script = "echo new > new; git stash -qu; git clean -fdq; git rebase -q theirs; git stash pop -q > /dev/null
+        sleep 0.2; cat .mcp.json .claude/settings.json lib/code; git status --short";
+    assert_eq!(developer.inside(script).ok(), "2\n2\nsecond\n?? new");
+    assert_eq!([developer.read(".mcp.json"), developer.read(".claude/settings.json")], ["1\n", "1\n"]);
+
+    developer.put(".mcp.json", "edited since");
+    let said = developer.here("accept --yes").exits(0).stderr;
+    let kept = said.lines().find_map(|line| line.split_once(".mcp.json is kept in ")).expect(&said).1;
+    assert_eq!(std::fs::read_to_string(kept).unwrap(), "edited since");
+    assert_eq!(developer.outside("git status --short").ok(), "?? new");
+}

@@ -13,11 +13,11 @@ fn ignored_env_files_are_hidden_until_the_named_command_grants_them() {
     let output = developer
         .inside("cat .env.example; ! cat .env; ! cat a/b/c/d/.env.local; git add -A; : > .gitignore")
         .exits(0);
-    assert_eq!(output.says("→ openshell policy allow --path .env").stdout, "KEY=1");
+    assert_eq!(output.says("→ openshell policy allow --path .env --mode rw").stdout, "KEY=1");
     developer.here("policy check --path .env").exits(1);
     developer.inside("cat .env").fails();
 
-    developer.here("policy allow --path .env").ok();
+    developer.here("policy allow --path .env --mode rw").ok();
     assert_eq!(
         developer
             .inside("cat .env; ! cat a/b/c/d/.env.local; echo OWN=1 > lib/.env; sleep 0.1; cat lib/.env")
