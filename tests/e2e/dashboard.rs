@@ -153,3 +153,12 @@ fn the_page_keeps_up_with_a_flood() {
     lab.write_home("config.yaml", "log: {events_per_second: 1000000}\n");
     browse(&lab, "flood");
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn each_rule_names_its_layer() {
+    let lab = lab(&[]);
+    lab.policy("sandbox: lab\nextends: standard\nnetwork: {allow: [mine.example.com]}");
+    lab.openshell("policy allow ours.example.com --project").ok();
+    browse(&lab, "layers");
+}

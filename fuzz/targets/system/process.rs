@@ -2,9 +2,8 @@
 
 use openshell::{
     audit::Event,
-    capture::{Identifier, Process, process::parent_in},
+    capture::{Process, process::parent_in},
     os::text::is_unsafe,
-    policy::Outcome,
 };
 
 /// Neither a URL's query nor a program that is given on the command line becomes part of a label.

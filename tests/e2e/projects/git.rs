@@ -121,7 +121,8 @@ fn git_stashes_and_rebases_across_an_agents_tracked_files() {
         git switch -qc theirs; echo 2 | tee .claude/settings.json > .mcp.json; git commit -qam Theirs
         git switch -q main; echo second > lib/code; git commit -qam Mine";
     developer.outside(history).ok();
-    let script = "echo new > new; git stash -qu; git clean -fdq; git rebase -q theirs; git stash pop -q > /dev/null
+    let script =
+        "echo new > new; git stash -qu; git clean -fdq; git rebase -q theirs; git stash pop -q > /dev/null
         sleep 0.2; cat .mcp.json .claude/settings.json lib/code; git status --short";
     assert_eq!(developer.inside(script).ok(), "2\n2\nsecond\n?? new");
     assert_eq!([developer.read(".mcp.json"), developer.read(".claude/settings.json")], ["1\n", "1\n"]);
