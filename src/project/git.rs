@@ -1,8 +1,10 @@
 //! The host's own git, as the one reader and writer of git's settings.
 
 use std::{
+    cell::RefCell,
     ffi::{OsStr, OsString},
     fs,
+    num::NonZero,
     os::unix::{ffi::OsStrExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Command, Output},
@@ -10,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use lru::LruCache;
 
 use super::secrets;
 use crate::{
@@ -24,13 +27,19 @@ use crate::{
 /// Bounds a git that waits on a pipe which a run has put in its way.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// As in git.
-const MAX_INCLUDE_DEPTH: usize = 10;
+pub const MAX_INCLUDE_DEPTH: usize = 10;
+
+const PARSED_KEPT: NonZero<usize> = NonZero::new(256).unwrap();
+/// A longer text is not kept.
+const PARSED_SIZE: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct Git {
     program: PathBuf,
     variables: Vec<(OsString, OsString)>,
     account: Account,
+    /// What each text has been parsed to, since the same files are looked at again and again.
+    parsed: RefCell<LruCache<Vec<u8>, Vec<Setting>>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -56,7 +65,12 @@ impl Git {
         };
         let variables = command.get_envs().filter(|(name, _)| chooses_settings(name));
         let variables = variables.filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
-        Some(Self { program: command.get_program().into(), variables, account: account.clone() })
+        Some(Self {
+            program: command.get_program().into(),
+            variables,
+            account: account.clone(),
+            parsed: RefCell::new(LruCache::new(PARSED_KEPT)),
+        })
     }
 
     /// The settings of the system and of the user, in the order in which git reads them.
@@ -76,7 +90,13 @@ impl Git {
 
     /// Those of one file's text.
     pub fn parse(&self, text: &[u8]) -> Result<Vec<Setting>> {
-        self.list(self.command("/".as_ref()).args(["config", "--file=-", "--no-includes"]), text)
+        let parse =
+            || self.list(self.command("/".as_ref()).args(["config", "--file=-", "--no-includes"]), text);
+        if text.len() > PARSED_SIZE {
+            parse()
+        } else {
+            self.parsed.borrow_mut().try_get_or_insert(text.into(), parse).cloned()
+        }
     }
 
     /// The text with other values for some keys. `scratch` is a file that no run can reach.
@@ -103,6 +123,8 @@ impl Git {
     /// What a command prints in a work tree, whatever its status.
     pub fn output(&self, work_tree: &Path, arguments: &[&OsStr], input: &[u8]) -> Result<Output> {
         let mut command = self.as_user(work_tree);
+        // A partial clone would fetch what it lacks, by whatever its settings name.
+        command.env("GIT_ALLOW_PROTOCOL", "");
         command.args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"]).args(arguments);
         Ok(os::program::output(&mut command, input, TIME_LIMIT)?)
     }

@@ -72,7 +72,8 @@ impl Scope {
     /// Those that the run can write.
     pub(super) fn subjects(&self, anchor: &Anchor) -> Vec<Subject> {
         let mut subjects =
-            Finder { git: self.git.as_ref(), user_settings: &self.user_settings }.subjects(anchor);
+            Finder { git: self.git.as_ref(), user_settings: &self.user_settings, store: &self.store }
+                .subjects(anchor);
         subjects.retain(|subject| self.is_watched(&subject.path.0));
         subjects
     }

@@ -10,12 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     harmless::{Judgement, LISTS, judge},
-    ledger::StoredPath,
+    ledger::{Store, StoredPath},
 };
 use crate::{
-    os::paths::{RealPath, entries, read_small},
+    os::{
+        exact::Pinned,
+        paths::{RealPath, entries},
+    },
     project::{
-        git::{Git, Setting},
+        git::{Git, MAX_INCLUDE_DEPTH, Setting},
         named_git_dir,
     },
 };
@@ -28,6 +31,8 @@ const HOOKS: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pr
 /// The sections that an ordinary repository's config has. A file with no other can't name a file of the project.
 const PLAIN_SECTIONS: [&str; 7] = ["core", "remote", "branch", "user", "submodule", "extensions", "lfs"];
 const PLAIN_CORE: [&str; 5] = ["repositoryformatversion", "filemode", "bare", "logallrefupdates", "worktree"];
+
+const MAX_SETTINGS: u64 = 16 << 20;
 
 /// A folder that makes git or an editor look for more.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,6 +70,7 @@ pub enum Kind {
 pub struct Finder<'a> {
     pub git: Option<&'a Git>,
     pub user_settings: &'a [Setting],
+    pub store: &'a Store,
 }
 
 impl Anchor {
@@ -147,17 +153,38 @@ impl Finder<'_> {
         outermost.map(|(_, subject)| subject.clone()).collect()
     }
 
+    /// Those of a file and its includes, unless they are the usual ones. git is given only their text, since in a
+    /// repository that a run can write it could be made to wait on a pipe.
+    fn accepted_settings(&self, git: &Git, file: &Path, depth: usize) -> Vec<Setting> {
+        let versions = [self.store.accepted(&RealPath::follow(file).end), file.into()];
+        let text = versions.iter().find_map(|version| {
+            Pinned::find(&RealPath::follow(version).end).ok()?.filter(|found| found.metadata.is_file())
+        });
+        let text = text
+            .and_then(|found| found.read(MAX_SETTINGS).ok())
+            .filter(|text| depth > 0 && !is_plain(&String::from_utf8_lossy(text)));
+        let mut settings = text.and_then(|text| git.parse(&text).ok()).unwrap_or_default();
+        for setting in &mut settings {
+            setting.origin = file.into();
+            if let Some(included) = git.included_file(setting) {
+                setting.included = self.accepted_settings(git, &included, depth - 1);
+            }
+        }
+        settings
+    }
+
     /// Included files, the folder of hooks, and the programs that the accepted settings name.
     fn named_by_settings(&self, work_tree: &Path) -> Vec<(PathBuf, Kind)> {
         let Some(git) = self.git else { return Vec::new() };
         let is_repository = work_tree.join(".git").exists();
-        let own = (is_repository && !has_plain_settings(work_tree)).then(|| git.settings_in(work_tree).ok());
         let (mut found, git_dirs) = (Vec::new(), git_dirs(work_tree));
+        let files =
+            git_dirs.iter().flat_map(|folder| [folder.join("config"), folder.join("config.worktree")]);
+        let own: Vec<_> =
+            files.flat_map(|file| self.accepted_settings(git, &file, MAX_INCLUDE_DEPTH)).collect();
         let mut hooks = git_dirs.iter().flat_map(|folder| entries(&folder.join("hooks")));
         let mut has_hooks = hooks.any(|hook| hook.extension() != Some("sample".as_ref()));
-        for setting in
-            Setting::flattened(self.user_settings).into_iter().chain(own.iter().flatten().flatten())
-        {
+        for setting in Setting::flattened(self.user_settings).into_iter().chain(Setting::flattened(&own)) {
             let value = setting.value.to_string_lossy();
             found.push((setting.origin.clone(), Kind::Settings));
             if let Some(file) = git.included_file(setting) {
@@ -222,26 +249,16 @@ fn runs_unasked(key: &str) -> bool {
 }
 
 /// Spares running git for the many repositories that have only the usual settings. In doubt it says no.
-fn has_plain_settings(work_tree: &Path) -> bool {
-    let files = git_dirs(work_tree)
-        .into_iter()
-        .flat_map(|folder| [folder.join("config"), folder.join("config.worktree")]);
-    files.filter(|file| file.exists()).all(|file| {
-        let Ok(text) = read_small(&file, 1 << 20) else { return false };
-        let mut section = "";
-        text.lines().map(str::trim).all(|line| match line.strip_prefix('[') {
-            Some(header) => {
-                section = header.split([' ', ']']).next().unwrap_or_default();
-                PLAIN_SECTIONS.contains(&section) && line.ends_with(']') && line.matches(']').count() == 1
-            }
-            None => {
-                let name = line.split([' ', '=']).next().unwrap_or_default();
-                if section == "core" {
-                    PLAIN_CORE.contains(&name)
-                } else {
-                    !runs_unasked(&name.to_lowercase())
-                }
-            }
-        })
+fn is_plain(text: &str) -> bool {
+    let mut section = "";
+    text.lines().map(str::trim).all(|line| match line.strip_prefix('[') {
+        Some(header) => {
+            section = header.split([' ', ']']).next().unwrap_or_default();
+            PLAIN_SECTIONS.contains(&section) && line.ends_with(']') && line.matches(']').count() == 1
+        }
+        None => {
+            let name = line.split([' ', '=']).next().unwrap_or_default();
+            if section == "core" { PLAIN_CORE.contains(&name) } else { !runs_unasked(&name.to_lowercase()) }
+        }
     })
 }

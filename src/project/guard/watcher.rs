@@ -34,6 +34,7 @@ const SETTLING: Duration = Duration::from_millis(4);
 const POLL: Duration = Duration::from_secs(2);
 /// A run that puts a change back this often, within `POLL`, would have it on the host most of the time.
 const MAX_TAKEN_BACK: u32 = 20;
+const MAX_FINAL_READS: usize = 20;
 const FOLDERS_A_STEP: usize = 64;
 /// `run` does not answer while it is suspended.
 const REMOUNT_WAIT: Duration = Duration::from_millis(15);
@@ -137,10 +138,9 @@ impl Watcher {
                 self.taken_back.clear();
                 self.look_again(scope);
             } else if self.walk.is_done() {
-                let waited = os::wait_readable_within(
-                    [Some(self.init.as_fd()), self.walk.events()],
-                    next_poll.saturating_duration_since(Instant::now()),
-                );
+                let longest = if self.index.late_matches.is_busy() { SETTLING } else { POLL };
+                let wait = next_poll.saturating_duration_since(Instant::now()).min(longest);
+                let waited = os::wait_readable_within([Some(self.init.as_fd()), self.walk.events()], wait);
                 if let Ok([false, true]) = waited {
                     os::is_readable_within(self.init.as_fd(), SETTLING).traced("waiting");
                 }
@@ -149,7 +149,8 @@ impl Watcher {
     }
 
     fn finish(&mut self, scope: &Scope) {
-        while self.walk.events().is_some_and(os::is_readable) {
+        // Another run, or the host, may go on causing events.
+        for _ in 0..MAX_FINAL_READS {
             self.take_events(scope);
         }
         if self.walk.is_blind {
@@ -160,7 +161,12 @@ impl Watcher {
         self.look_again(scope);
         self.walk.step(usize::MAX, &mut |found| self.index.note(found));
         self.check(scope, true);
-        self.index.late_matches.take(true, scope.git.as_ref());
+        // The next run is to know where hidden files have been moved.
+        while !self.index.late_matches.take(true, scope.git.as_ref()).is_empty()
+            || self.index.late_matches.is_busy()
+        {
+            std::thread::sleep(Duration::from_micros(200));
+        }
     }
 
     fn take_events(&mut self, scope: &Scope) {

@@ -9,7 +9,12 @@ use std::{
 use super::{HostContext, HostRules, MountTree};
 use crate::{
     jailer::protocol::Entry,
-    os::{mounts, paths::RealPath, privilege::effective_uid, text::short_hash},
+    os::{
+        mounts,
+        paths::{RealPath, entries},
+        privilege::effective_uid,
+        text::short_hash,
+    },
     policy::{Access, HomeKind, Policy},
 };
 
@@ -103,5 +108,21 @@ pub fn seal_above(tree: &mut MountTree, folder: &Path, policy: &Policy, context:
         folder.ancestors().skip(1).take_while(|above| *above != private && !is_for_programs(above));
     if let Some(top) = sealable.last() {
         tree.add(top, Entry::Sealed, Access::Read, "it only leads to the project");
+    }
+}
+
+/// Seals the empty folders of the private home that stand for the user's own. Other runs with this home have their
+/// projects mounted there, and would lose them if this run removed one.
+pub fn seal_mount_points(tree: &mut MountTree, home: &Path, private_home: &Path) {
+    for point in entries(private_home).filter(|point| {
+        !point.is_symlink() && fs::read_dir(point).is_ok_and(|mut inner| inner.next().is_none())
+    }) {
+        let Some(name) = point.file_name().filter(|name| !name.as_encoded_bytes().starts_with(b".")) else {
+            continue;
+        };
+        let inside = home.join(name);
+        if inside.is_dir() && !tree.nodes.contains_key(&inside) && !tree.has_nodes_beneath(&inside) {
+            tree.add(inside, Entry::Sealed, Access::Read, "it leads to another run's project");
+        }
     }
 }

@@ -103,6 +103,7 @@ impl View {
             project::add(&mut tree, project);
         }
         tree.add_links(&[&rules.links[..], &system_links, &home.links].concat());
+        private_home.iter().for_each(|private| home::seal_mount_points(&mut tree, &home.end, private));
         grants::add_denials(&mut tree, &rules)?;
         grants::check_write_only(&tree)?;
         baseline::copy_ssh_settings(&mut tree);

@@ -29,9 +29,14 @@ fn a_write_beside_the_project_fails_or_is_reported() {
     for line in ["git worktree add ../feature", "mkdir ~/src/new"] {
         developer.inside(line).fails().says("Read-only file system");
     }
-    let mut shell = developer.shell();
-    developer.inside("! rmdir ~/src; ! mv ~/src ~/moved").ok();
-    assert_eq!(shell.ask("cat ~/src/app/lib/code"), "first 0");
+    for home in ["persistent", "project"] {
+        developer.policy(&format!("extends: standard\nfilesystem: {{home: {home}}}"));
+        let mut shell = developer.shell();
+        for folder in [&developer.project, &developer.work] {
+            developer.inside("rmdir ~/src || mv ~/src ~/moved").dir(folder).fails();
+        }
+        assert_eq!(shell.ask("cat ~/src/app/lib/code"), "first 0");
+    }
 
     let in_home = developer.home.join("top");
     developer.make_folder(&in_home);

@@ -4,6 +4,8 @@
 //! the start, so only a project's first run searches all of it. Later ones look near the top and at what was found
 //! before, and the project's watcher finds the rest.
 
+mod late;
+
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     ffi::OsStr,
@@ -14,6 +16,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use globset::{GlobBuilder, GlobSet};
+pub use late::LateMatches;
 
 use super::{Project, git::Git};
 use crate::{
@@ -48,21 +51,6 @@ pub struct Remembered {
     /// Each with its inode, which follows it through a rename. `None` before the first search.
     paths: Option<BTreeMap<PathBuf, u64>>,
     inherited: BTreeMap<PathBuf, u64>,
-}
-
-/// Matches that turn up while a run is under way.
-#[derive(Default)]
-pub struct LateMatches {
-    pub patterns: Vec<Pattern>,
-    /// Those that are masked already, or that another rule grants.
-    pub settled: BTreeSet<PathBuf>,
-    pub remembered: Remembered,
-    /// A file that was born since may be the run's own.
-    started: Option<std::time::SystemTime>,
-    denied: Vec<PathBuf>,
-    if_ignored: Vec<PathBuf>,
-    /// These may be hidden files whose folders have been moved.
-    if_known: Vec<PathBuf>,
 }
 
 impl Pattern {
@@ -210,49 +198,6 @@ impl Remembered {
     }
 }
 
-impl LateMatches {
-    pub fn new(patterns: Vec<Pattern>, settled: BTreeSet<PathBuf>, remembered: Remembered) -> Self {
-        Self { patterns, settled, remembered, started: Some(std::time::SystemTime::now()), ..Self::default() }
-    }
-
-    /// Whether it was hidden because git ignores it.
-    pub fn is_untracked(&self, path: &Path) -> bool {
-        self.remembered.paths.as_ref().is_some_and(|paths| paths.contains_key(path))
-    }
-
-    /// `at_first` is for an entry that the first walk has found, as opposed to one that has just appeared.
-    pub fn offer(&mut self, folder: &Path, name: &OsStr, at_first: bool) {
-        let mut fitting = self.patterns.iter().filter(|pattern| pattern.name.is_match(name)).peekable();
-        let Some(path) =
-            fitting.peek().map(|_| folder.join(name)).filter(|path| !self.settled.contains(path))
-        else {
-            return;
-        };
-        match fitting.filter(|pattern| pattern.matches(&path)).map(|pattern| pattern.rule.git_ignored).min() {
-            Some(false) => self.denied.push(path),
-            Some(true) if at_first => self.if_ignored.push(path),
-            _ => self.if_known.push(path),
-        }
-    }
-
-    /// Those that are to be masked now. git is asked only `with_ignored`, so that it is asked once.
-    pub fn take(&mut self, with_ignored: bool, git: Option<&Git>) -> Vec<PathBuf> {
-        let mut paths = std::mem::take(&mut self.denied);
-        if with_ignored && !(self.if_ignored.is_empty() && self.if_known.is_empty()) {
-            let is_older = |path: &PathBuf| {
-                path.symlink_metadata()
-                    .and_then(|file| file.created())
-                    .ok()
-                    .is_none_or(|born| Some(born) < self.started)
-            };
-            let older = self.if_ignored.drain(..).filter(is_older).collect();
-            paths.extend(self.remembered.keep_ignored(older, std::mem::take(&mut self.if_known), git));
-        }
-        self.settled.extend(paths.iter().cloned());
-        paths
-    }
-}
-
 /// Those that their repositories ignore, and don't track.
 fn ignored(git: &Git, paths: Vec<PathBuf>) -> Vec<PathBuf> {
     let mut by_repository: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -269,11 +214,14 @@ fn ignored(git: &Git, paths: Vec<PathBuf>) -> Vec<PathBuf> {
         let arguments = ["check-ignore", "-z", "--stdin", flag].map(OsStr::new);
         let output =
             (!paths.is_empty()).then(|| git.output(top, &arguments, &input).traced("asking git")).flatten();
-        let named = output.map(|output| output.stdout).unwrap_or_default();
-        paths
-            .into_iter()
-            .filter(|path| named.split(|byte| *byte == 0).any(|name| name == path.as_os_str().as_bytes()))
-            .collect()
+        // If git can't tell, as when a run has broken the repository, they are hidden.
+        let Some(output) = output.filter(|output| matches!(output.status.code(), Some(0 | 1))) else {
+            return paths;
+        };
+        let is_named = |path: &PathBuf| {
+            output.stdout.split(|byte| *byte == 0).any(|name| name == path.as_os_str().as_bytes())
+        };
+        paths.into_iter().filter(is_named).collect()
     };
     // The index may be large, so it is read only for files that the patterns ignore.
     by_repository
