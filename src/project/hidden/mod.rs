@@ -1,7 +1,7 @@
 //! Finds the files that a deny's pattern covers.
 //!
 //! An ordinary pattern is searched in full before each run. One with `git_ignored` is on by default and must not slow
-//! the start, so only a project's first run searches all of it. Later ones look near the top and at what was found
+//! the start, so only a project's first run searches all of it. Later ones that can write it look near the top and at what was found
 //! before, and the project's watcher finds the rest.
 
 mod late;
@@ -154,12 +154,16 @@ impl Remembered {
         patterns: &[&Pattern],
         root: &Path,
         folder: &Path,
+        is_watched: bool,
         git: Option<&Git>,
     ) -> Result<Vec<PathBuf>> {
-        let mut found: BTreeSet<_> =
-            search(patterns, root, if self.paths.is_some() { NEAR_THE_TOP } else { usize::MAX })?
-                .into_iter()
-                .collect();
+        let mut found: BTreeSet<_> = search(
+            patterns,
+            root,
+            if self.paths.is_some() && is_watched { NEAR_THE_TOP } else { usize::MAX },
+        )?
+        .into_iter()
+        .collect();
         for above in folder.ancestors().take_while(|above| *above != root && above.starts_with(root)) {
             found.extend(search(patterns, above, 1)?);
         }

@@ -41,7 +41,14 @@ pub fn add_masks(
     let project = context.project.as_ref().filter(|_| !if_ignored.is_empty());
     if let Some(project) = project.filter(|_| tree.find_folder(&context.folder).is_some()) {
         remembered = Remembered::load(&context.own_state, project);
-        found.extend(remembered.find(&if_ignored, &project.root, &context.folder, context.git())?);
+        let is_watched = tree.places(&project.root).iter().any(|place| tree.is_writable(place));
+        found.extend(remembered.find(
+            &if_ignored,
+            &project.root,
+            &context.folder,
+            is_watched,
+            context.git(),
+        )?);
     }
 
     // A rule of the user's on the very path outranks a preset's pattern.

@@ -37,6 +37,11 @@ fn an_env_file_that_is_new_and_deep_is_found_by_the_watcher() {
     eventually("it is hidden", || shell.ask("cat deep/a/b/.env") == "1");
     shell.wait();
     developer.inside("cat deep/a/b/.env").fails();
+
+    // A run that can't write the project has no watcher.
+    developer.policy("extends: read-only");
+    developer.put("deep/a/.env", "KEY=1");
+    developer.inside("cat deep/a/.env").fails();
 }
 
 #[test]
