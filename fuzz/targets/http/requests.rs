@@ -57,7 +57,9 @@ pub fn http1(entry: impl Fn() -> Entry, bytes: &[u8], step: usize) {
 
     let mut headers = [httparse::EMPTY_HEADER; 1000];
     let mut request = httparse::Request::new(&mut headers);
-    assert!(request.parse(bytes).unwrap().is_complete());
+    // Like nginx, the proxy skips any CR and LF before a request, and passes none of them on.
+    let skipped = bytes.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+    assert!(request.parse(&bytes[skipped..]).unwrap().is_complete());
     let values = |name: &str| -> Vec<_> {
         let named = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
         named.map(|header| String::from_utf8_lossy(header.value)).collect()
