@@ -40,7 +40,8 @@ while True:
             stream.close()";
 
 fn lab(allowed: &[&str]) -> Lab {
-    let lab = Lab::new(env!("CARGO_BIN_EXE_openshell"));
+    let lab =
+        Lab::new(std::env::var_os("OPENSHELL_BINARY").unwrap_or(env!("CARGO_BIN_EXE_openshell").into()));
     lab.allow(allowed);
     lab
 }
