@@ -3,22 +3,21 @@
 //! The input is a byte that chooses the key, a line with the target, and lines of headers.
 #![no_main]
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use openshell::credentials::{KeyLocation, Secret, Swap};
 use percent_encoding::percent_decode;
 
 const PLACEHOLDER: &str = "PH-1";
-/// In every key, and the same in a URL.
-const CORE: &str = "Zq7Xv";
+/// What is in every key, and then its Base64 at each of the three offsets.
+const CORE: [&str; 4] = ["Zq7Xv", "WnE3WH", "pxN1h2", "acTdYd"];
 const KEYS: [&str; 4] = ["sk-Zq7Xv", "12345:Zq7Xv", "Zq7Xv/+=&?#%41", "Zq7Xv\"<\\:>"];
 
-/// As it stands, or in a word that is in Base64.
+/// As it stands, or in Base64.
 fn shows_key(bytes: &[u8]) -> bool {
-    let shows = |bytes: &[u8]| bytes.windows(CORE.len()).any(|part| part == CORE.as_bytes());
-    let mut words = bytes.split(|byte| *byte == b' ');
-    shows(&percent_decode(bytes).collect::<Vec<_>>())
-        || shows(bytes)
-        || words.any(|word| BASE64_STANDARD.decode(word).is_ok_and(|word| shows(&word)))
+    let shows = |bytes: &[u8]| {
+        let has = |text: &&str| bytes.windows(text.len()).any(|part| part == text.as_bytes());
+        CORE.iter().any(has)
+    };
+    shows(&percent_decode(bytes).collect::<Vec<_>>()) || shows(bytes)
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
