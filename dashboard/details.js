@@ -64,6 +64,10 @@ function draw(event, details, today) {
       ["Sent", traffic && bytes(traffic.sent)],
       ["Received", traffic && bytes(traffic.received)],
       ["Duration", traffic && duration(traffic.seconds) + (traffic.open ? ", still open" : "")],
+      ["File", event.kind === "file" && event.path && code(event.path)],
+      ["Decision", !decision && event.decision && badge(event.decision)],
+      ["Rule", !decision && event.rule && code(event.rule)],
+      ["Written at", !decision && event.source && code(event.source)],
       ["Error", event.error],
     ]),
     section("Program", [

@@ -183,12 +183,14 @@ function row(event) {
   const attributes = { "data-key": keyOf(event), "data-id": event.id, onclick: () => openDetails(event) };
   const time = h("td.time", { title: dateAndTime(event.time) }, clock(event.time));
   if (event.kind !== "decision" || !event.decision) {
-    const text = [event.message, event.error].filter(Boolean).join(": ");
+    const isCommand = event.kind === "command";
+    const text = [event.message, event.path, isCommand && event.rule, event.error].filter(Boolean).join(": ");
+    const label = h(event.error ? "span.badge.ask" : "span.badge", {}, event.kind);
     return h(
       "tr.notice",
       attributes,
       time,
-      h("td.outcome", {}, h(event.error ? "span.badge.ask" : "span.badge", {}, event.kind)),
+      h("td.outcome", {}, isCommand && event.decision ? badge(event.decision) : label),
       h("td.subject", { colspan: 4 }, h("button.opener", {}, h("span.clip", {}, text || event.kind))),
     );
   }

@@ -1,4 +1,4 @@
-// Connections that an `ask` rule holds: a card with a countdown for each, and a notification.
+// Connections and commands that an `ask` rule holds: a card with a countdown for each, and a notification.
 
 import { changed, get, now, send, session } from "./api.js";
 import { propose } from "./change.js";
@@ -90,7 +90,7 @@ function card(entry) {
         h("button.primary", { onclick: () => answer(entry, true) }, "Allow"),
       ]
     : [code(`openshell approvals allow ${id}`)];
-  const attributes = { "data-key": id, role: "group", "aria-label": `Allow ${hostAndPort(entry.question)}?` };
+  const attributes = { "data-key": id, role: "group", "aria-label": `Allow ${subject(entry.question)}?` };
   return h(
     "div.question",
     attributes,
@@ -112,19 +112,25 @@ function countdown({ question, seen }) {
 
 /** @param {Question} question */
 function wording(question) {
-  const { trigger, request, overrides, sandbox, exe, waiting } = question;
-  const about = [sandbox, exe, `${plural(waiting, "connection")} held`, "denied if nobody answers"];
+  const { trigger, request, overrides, sandbox, exe, waiting, command, folder } = question;
+  const count = plural(waiting, command ? "command" : "connection");
+  const about = [sandbox, exe, folder && `in ${folder}`, `${count} held`, "denied if nobody answers"];
   return [
     h(
       "p",
       {},
       h("strong", {}, trigger || "A program"),
-      " wants to reach ",
-      h("strong", {}, hostAndPort(question)),
+      command ? " wants to run " : " wants to reach ",
+      command ? h("code.command", { tabindex: 0 }, command) : h("strong", {}, hostAndPort(question)),
       request && h("span", {}, " ", code(`${[request[0], ...overrides].join(" as ")} ${request[1]}`)),
     ),
     h("small", {}, about.filter(Boolean).join(" · ")),
   ];
+}
+
+/** @param {Question} question */
+function subject(question) {
+  return question.command ?? hostAndPort(question);
 }
 
 function scopeMenu() {
@@ -137,7 +143,7 @@ function scopeMenu() {
  * @param {boolean} allow
  */
 async function answer({ question, menu }, allow) {
-  const [target, scope] = [hostAndPort(question), menu.value];
+  const [target, scope] = [subject(question), menu.value];
   const done = `${allow ? "Allowed" : "Denied"} ${target}.`;
   const post = (/** @type {boolean} */ apply) =>
     send("POST", `approvals/${question.id}`, { allow, scope, apply });
@@ -164,7 +170,7 @@ async function answer({ question, menu }, allow) {
 function notify(question) {
   if (window.Notification?.permission !== "granted") return undefined;
   try {
-    const notification = new Notification(printable(`Allow ${hostAndPort(question)}?`), {
+    const notification = new Notification(printable(`Allow ${subject(question)}?`), {
       body: printable(`${question.trigger} is waiting in the sandbox ${question.sandbox}.`),
       tag: `openshell-${question.id}`,
     });

@@ -106,8 +106,10 @@
 /**
  * @typedef {object} Question
  * @property {number} id
- * @property {string} host
+ * @property {string} host Absent, as is the port, where the question is about a command.
  * @property {number} port
+ * @property {string} [command]
+ * @property {string} [folder]
  * @property {[string, string] | null} request
  * @property {string[]} overrides
  * @property {string} sandbox

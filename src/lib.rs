@@ -21,8 +21,10 @@ pub mod api;
 
 pub mod runtime;
 
+pub mod history;
 pub mod project;
 
+pub mod exec;
 pub mod proxy;
 
 pub mod authorize;

@@ -3,10 +3,10 @@
 #![no_main]
 
 use openshell::{
+    credentials::secrets,
     project::{
         git,
         guard::harmless::{Judgement, judge},
-        secrets,
     },
     sandbox::{
         setup::{

@@ -5,4 +5,4 @@ pub mod web;
 
 mod status;
 
-pub use status::Status;
+pub use status::{RunStatus, Status};

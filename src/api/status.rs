@@ -59,6 +59,9 @@ pub struct RunStatus {
     pub audit: bool,
     pub started: Timestamp,
     pub connections: usize,
+    /// Since this gateway began to serve it.
+    #[serde(default)]
+    pub denials: u64,
 }
 
 impl Status {
@@ -138,5 +141,6 @@ fn run(workload: &Workload) -> RunStatus {
         audit: info.audit,
         started: info.started,
         connections: workload.connection_count(),
+        denials: workload.tally.lock().summary().denied(),
     }
 }

@@ -33,6 +33,12 @@ pub struct Event {
 #[derive(Debug, Clone)]
 pub enum Payload {
     Decision(Attempt, Ruling),
+    Command(CommandRuling),
+    /// A file of the host that a run in audit mode looked for and was not given.
+    File {
+        path: String,
+        trigger: String,
+    },
     /// Something that was allowed failed after its decision had been logged. The attempt has the error.
     Error(Attempt, String),
     /// Decisions of one outcome, or errors, that were counted and not listed.
@@ -97,6 +103,17 @@ pub struct Ruling {
     pub hint: String,
 }
 
+/// What a rule, the rate or a person decided about a command.
+#[derive(Debug, Clone)]
+pub struct CommandRuling {
+    /// Such as `command git`.
+    pub message: String,
+    /// The program that starts it.
+    pub trigger: String,
+    pub exe: String,
+    pub ruling: Ruling,
+}
+
 /// What a connection has carried so far.
 #[derive(Debug, Default)]
 pub struct Traffic {
@@ -142,7 +159,9 @@ impl Event {
     /// Of a decision, or of those that an overflow counts.
     pub fn outcome(&self) -> Option<Outcome> {
         match &self.payload {
-            Payload::Decision(_, ruling) => Some(ruling.outcome),
+            Payload::Decision(_, ruling) | Payload::Command(CommandRuling { ruling, .. }) => {
+                Some(ruling.outcome)
+            }
             Payload::Overflow { outcome, .. } => *outcome,
             _ => None,
         }
@@ -155,7 +174,7 @@ impl Event {
             | Payload::Error(Attempt { error, .. }, _)
             | Payload::Overflow { error, .. }
             | Payload::ReloadFailed { error, .. } => error,
-            Payload::Notice(..) => "",
+            Payload::Command(_) | Payload::File { .. } | Payload::Notice(..) => "",
         }
     }
 
@@ -219,6 +238,8 @@ impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (label, message) = match &self.payload {
             Payload::Decision(attempt, ruling) => (&*ruling.outcome.to_string(), &attempt.destination()),
+            Payload::Command(command) => (&*command.ruling.outcome.to_string(), &command.message),
+            Payload::File { path, .. } => ("FILE", path),
             Payload::Error(_, message) => ("ERROR", message),
             Payload::Overflow { message, .. } => ("OVERFLOW", message),
             Payload::ReloadFailed { message, .. } | Payload::Notice(Notice::Reload, message) => {
@@ -230,21 +251,30 @@ impl fmt::Display for Event {
             Payload::Notice(Notice::Cleanup, message) => ("CLEANUP", message),
             Payload::Notice(Notice::Unknown, message) => ("NOTICE", message),
         };
-        write!(f, "[{label}] {}", printable(message))?;
+        // A program chooses its own name and its files', and must not be able to add a field with one.
+        let is_chosen = matches!(self.payload, Payload::Command(_) | Payload::File { .. });
+        write!(f, "[{label}] {}", printable(message).replace('—', if is_chosen { "-" } else { "—" }))?;
         let attempt = self.attempt();
         let request =
             attempt.map(|attempt| format!("{} {}", attempt.method, attempt.path)).unwrap_or_default();
-        let rule = self.decision().filter(|(_, ruling)| ruling.outcome != Outcome::Allow);
-        let count = if attempt.is_some() && self.count > 1 { self.count.to_string() } else { String::new() };
+        let (trigger, ruling) = match &self.payload {
+            Payload::Decision(attempt, ruling) => (Some(&attempt.trigger), Some(ruling)),
+            Payload::Command(command) => (Some(&command.trigger), Some(&command.ruling)),
+            Payload::Error(Attempt { trigger, .. }, _) | Payload::File { trigger, .. } => {
+                (Some(trigger), None)
+            }
+            _ => (None, None),
+        };
+        let rule = ruling.filter(|ruling| ruling.outcome != Outcome::Allow);
+        let count = if trigger.is_some() && self.count > 1 { self.count.to_string() } else { String::new() };
         let parts = [
             ("sandbox", &*self.sandbox),
-            ("trigger", attempt.map_or("", |attempt| &attempt.trigger)),
-            ("rule", rule.map_or("", |(_, ruling)| &ruling.rule)),
+            ("trigger", trigger.map_or("", String::as_str)),
+            ("rule", rule.map_or("", |ruling| &ruling.rule)),
             ("request", request.trim()),
             ("error", self.error()),
             ("count", &count),
         ];
-        // A program chooses its own name, and must not be able to add a field with it.
         let mut shown = parts.into_iter().filter(|(_, value)| !value.is_empty());
         shown.try_for_each(|(name, value)| write!(f, " — {name}: {}", printable(value).replace('—', "-")))
     }

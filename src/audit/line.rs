@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Event, Notice, Payload, Ruling};
+use super::{Attempt, CommandRuling, Event, Notice, Payload, Ruling};
 use crate::{net::Protocol, policy::Outcome};
 
 /// What varies between repeats comes before `kind`. `Reader::folded` is quick because of it.
@@ -49,6 +49,8 @@ pub(super) struct Line {
 enum Kind {
     #[default]
     Decision,
+    Command,
+    File,
     Error,
     Overflow,
     Reload,
@@ -72,6 +74,23 @@ impl From<Event> for Line {
                 hint,
                 ..line.with(attempt)
             },
+            Payload::Command(CommandRuling {
+                message,
+                trigger,
+                exe,
+                ruling: Ruling { outcome, rule, source, hint },
+            }) => Self {
+                kind: Kind::Command,
+                decision: Some(outcome),
+                message,
+                trigger,
+                exe,
+                rule,
+                source,
+                hint,
+                ..line
+            },
+            Payload::File { path, trigger } => Self { kind: Kind::File, path, trigger, ..line },
             Payload::Error(attempt, message) => Self { kind: Kind::Error, message, ..line.with(attempt) },
             Payload::Overflow { outcome, message, error } => {
                 Self { kind: Kind::Overflow, decision: outcome, message, error, ..line }
@@ -119,6 +138,19 @@ impl From<Line> for Event {
             (Kind::Decision, Some(outcome)) => {
                 Payload::Decision(attempt(error), Ruling { outcome, rule, source, hint })
             }
+            (Kind::Command, Some(outcome)) => {
+                let Attempt { trigger, exe, .. } = attempt(error);
+                Payload::Command(CommandRuling {
+                    message,
+                    trigger,
+                    exe,
+                    ruling: Ruling { outcome, rule, source, hint },
+                })
+            }
+            (Kind::File, _) => {
+                let Attempt { path, trigger, .. } = attempt(error);
+                Payload::File { path, trigger }
+            }
             (Kind::Error, _) => Payload::Error(attempt(error), message),
             (Kind::Overflow, outcome) => Payload::Overflow { outcome, message, error },
             (Kind::Reload, _) if !error.is_empty() => Payload::ReloadFailed { message, error, source },
@@ -127,7 +159,7 @@ impl From<Line> for Event {
             (Kind::Exit, _) => Payload::Notice(Notice::Exit, message),
             (Kind::Edit, _) => Payload::Notice(Notice::Edit, message),
             (Kind::Cleanup, _) => Payload::Notice(Notice::Cleanup, message),
-            (Kind::Notice | Kind::Decision, _) => Payload::Notice(Notice::Unknown, message),
+            (Kind::Notice | Kind::Decision | Kind::Command, _) => Payload::Notice(Notice::Unknown, message),
         };
         Self { id, time, count, run, sandbox, payload }
     }

@@ -17,7 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use event::{Attempt, Event, Notice, Payload, Ruling, Traffic};
+pub use event::{Attempt, CommandRuling, Event, Notice, Payload, Ruling, Traffic};
 pub use faults::{Faults, Health, Part};
 pub use filter::Filter;
 use parking_lot::{Condvar, Mutex};

@@ -1,4 +1,4 @@
-//! Questions that hold connections until a person answers.
+//! Questions that hold connections and commands until a person answers.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -28,8 +28,8 @@ const MAX_QUESTIONS: usize = 32;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Question {
     pub id: u64,
-    #[serde(flatten, with = "host_and_port")]
-    pub target: Target,
+    #[serde(flatten)]
+    pub about: About,
     /// Method and path, where requests are inspected.
     pub request: Option<(String, String)>,
     /// The methods that the request asks the server to use in place of its own.
@@ -41,11 +41,32 @@ pub struct Question {
     /// Empty if the program can't be identified.
     pub exe: String,
     pub expires: Timestamp,
-    /// How many connections it holds.
+    /// How many connections or commands it holds.
     pub waiting: usize,
     /// The rule that asks, unless it is the default.
     #[serde(skip)]
     pub rule: Option<Arc<Rule>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum About {
+    Connection(#[serde(with = "host_and_port")] Target),
+    Command(HeldCommand),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HeldCommand {
+    /// As a shell would take it, and perhaps cut short.
+    pub command: String,
+    pub folder: String,
+    /// Of the rule that asks.
+    pub pattern: String,
+    #[serde(skip)]
+    pub words: Vec<String>,
+    /// Whether it may be written to a policy: it is shown whole, and holds no key.
+    #[serde(skip)]
+    pub is_storable: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +107,7 @@ struct Pending {
 #[derive(PartialEq, Eq, Hash)]
 struct Topic {
     run: String,
-    target: Target,
+    about: About,
     request: Option<(String, String)>,
     overrides: Vec<String>,
     trigger: String,
@@ -101,8 +122,17 @@ impl Question {
     }
 
     fn topic(&self) -> Topic {
-        let Self { run, target, request, overrides, trigger, exe, .. } = self.clone();
-        Topic { run, target, request, overrides, trigger, exe }
+        let Self { run, about, request, overrides, trigger, exe, .. } = self.clone();
+        Topic { run, about, request, overrides, trigger, exe }
+    }
+}
+
+impl std::fmt::Display for About {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Connection(target) => target.fmt(f),
+            Self::Command(held) => f.write_str(&held.command),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Approvals, Question, record};
+use super::{About, Approvals, Question, record};
 use crate::{
     policy::{Builtin, Decision, Outcome, Policy, Reason, Request},
     workload::Connection,
@@ -67,7 +67,7 @@ async fn question(connection: &Arc<Connection>, request: &Request, asking: &Deci
     let executable = connection.executables().await.and_then(|chain| chain.first()?.to_str());
     Question {
         id: 0,
-        target: request.target().clone(),
+        about: About::Connection(request.target().clone()),
         request: line.map(|line| (line.method.clone(), line.path.sent.clone())),
         overrides: line.map(|line| line.overrides.clone()).unwrap_or_default(),
         sandbox: info.sandbox.to_string(),

@@ -5,6 +5,7 @@
 mod addresses;
 mod approvals;
 mod ask;
+pub mod command;
 mod permit;
 pub mod record;
 mod refusal;
@@ -15,7 +16,7 @@ use std::{
 };
 
 pub use addresses::LocalAddresses;
-pub use approvals::{Approvals, Question, Scope};
+pub use approvals::{About, Approvals, HeldCommand, Question, Scope};
 pub use permit::Permit;
 pub use refusal::Refusal;
 

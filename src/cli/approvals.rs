@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Context, args::Approvals, table};
 use crate::{
     api::control::{Client, Request},
-    authorize::Question,
+    authorize::{About, Question},
 };
 
 pub fn dispatch(context: &Context, command: Approvals) -> Result<u8> {
@@ -19,7 +19,7 @@ pub fn dispatch(context: &Context, command: Approvals) -> Result<u8> {
         allow,
         scope: answer.scope(),
     })?;
-    context.print(&question, || format!("{} {}", if allow { "allowed" } else { "denied" }, question.target))
+    context.print(&question, || format!("{} {}", if allow { "allowed" } else { "denied" }, question.about))
 }
 
 fn list(context: &Context) -> Result<u8> {
@@ -29,11 +29,14 @@ fn list(context: &Context) -> Result<u8> {
         .unwrap_or_default();
     context.print(&questions, || {
         let rows = questions.iter().map(|question| {
-            let request = question.request_line().unwrap_or_default();
+            let request = match &question.about {
+                About::Connection(_) => question.request_line().unwrap_or_default(),
+                About::Command(held) => format!("in {}", held.folder),
+            };
             let left = format!("{}s left", question.expires.duration_since(jiff::Timestamp::now()).as_secs());
             [
                 question.id.to_string(),
-                question.target.to_string(),
+                question.about.to_string(),
                 request,
                 question.trigger.clone(),
                 question.exe.clone(),

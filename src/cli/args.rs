@@ -19,6 +19,7 @@ use crate::{
     about,
     after_help = "Examples:
   openshell run -- claude                 run an agent under the default policy
+  openshell undo                          put back what the last run changed
   openshell logs policy --denied          see what was denied
   openshell policy allow example.com      allow it, with no restart
   openshell dashboard                     print the dashboard's address
@@ -50,6 +51,28 @@ pub enum Command {
         #[command(flatten)]
         which: Which,
     },
+    /// Close a published port, and its connections
+    Unpublish {
+        #[arg(value_name = "[ADDR:]PORT")]
+        port: Publish,
+        #[command(flatten)]
+        which: Which,
+    },
+    /// List the runs, past and present
+    Runs {
+        /// How many past ones to show
+        #[arg(long, value_name = "N", default_value_t = 20)]
+        last: usize,
+    },
+    /// End a run: its command gets SIGTERM, and 5 s later all that is left is killed
+    Kill {
+        /// The start of its id
+        run: String,
+    },
+    /// Show what a run changed
+    Changes(super::changes::Changes),
+    /// Put back what a run changed, after showing the plan
+    Undo(super::undo::Undo),
     /// Put a running container under a sandbox's network policy
     Attach(container::Attach),
     /// Give an attached container its own network back
@@ -74,14 +97,14 @@ pub enum Command {
     },
     /// Show the changes that were held back from the host, such as hooks, and release them
     Accept(super::project::Accept),
-    /// Answer the connections that an `ask` rule holds
+    /// Answer the connections and commands that an `ask` rule holds
     #[command(subcommand, after_help = "Example:\n  openshell approvals allow 7 --always")]
     Approvals(Approvals),
     /// Keep keys that a sandbox uses and never sees
     #[command(subcommand)]
     Provider(super::provider::Provider),
-    /// Show the log of decisions
-    Logs(Logs),
+    /// Show the log of decisions, the commands that a run executed, or a detached run's output
+    Logs(super::logs::Logs),
     /// Print the dashboard's address, signed in
     Dashboard {
         /// With a token that can only view, and works from any origin
@@ -128,9 +151,12 @@ pub struct Run {
     /// The sandbox, if not that of main.yaml
     #[arg(long, value_name = "NAME")]
     pub sandbox: Option<String>,
-    /// Let through, and log, what only the default would deny
+    /// Let through, and log, the connections that only the default would deny; note the files that are missed
     #[arg(long)]
     pub audit: bool,
+    /// Run it in the background, keep its output, and print its id
+    #[arg(long, short)]
+    pub detach: bool,
     /// Exit with 1 if the command succeeds but something was denied
     #[arg(long)]
     pub fail_on_deny: bool,
@@ -190,33 +216,6 @@ pub struct Serve {
     pub detached: bool,
 }
 
-#[derive(Args)]
-#[command(
-    after_help = "Examples:\n  openshell logs policy --denied --follow\n  openshell logs policy --last 1000 --json"
-)]
-pub struct Logs {
-    #[arg(value_parser = ["policy"], default_value = "policy")]
-    pub log: String,
-    /// How many to show
-    #[arg(long, value_name = "N")]
-    pub last: Option<usize>,
-    /// Only denials
-    #[arg(long)]
-    pub denied: bool,
-    /// Go on printing as they come
-    #[arg(long, short)]
-    pub follow: bool,
-    /// Only this sandbox's
-    #[arg(long, value_name = "NAME")]
-    pub sandbox: Option<String>,
-    /// Only hosts that contain this
-    #[arg(long, value_name = "TEXT")]
-    pub host: Option<String>,
-    /// Also reloads, edits, and the starts and ends of runs
-    #[arg(long)]
-    pub all: bool,
-}
-
 #[derive(Subcommand)]
 pub enum Policy {
     /// Report every problem in the policy files
@@ -231,7 +230,7 @@ pub enum Policy {
         #[arg(long)]
         active: bool,
     },
-    /// Say what would happen to a connection, a path or a variable, and by which rule
+    /// Say what would happen to a connection, a path, a variable or a command, and by which rule
     Check(Check),
     /// Allow a host, or grant a path
     #[command(after_help = "Examples:
@@ -301,10 +300,11 @@ pub enum Policy {
   openshell policy check api.github.com --method POST --path /repos/me/x/issues
   openshell policy check --path ~/.ssh
   openshell policy check --env GITHUB_TOKEN
+  openshell policy check --command 'git push origin main'
 
 It exits with 0 if that is allowed, and 1 if not.")]
 pub struct Check {
-    #[arg(value_name = "HOST[:PORT]", required_unless_present_any = ["path", "env"])]
+    #[arg(value_name = "HOST[:PORT]", required_unless_present_any = ["path", "env", "command"])]
     pub target: Option<Target>,
     /// The program that connects
     #[arg(long, value_name = "PATH", requires = "target")]
@@ -318,6 +318,9 @@ pub struct Check {
     /// A variable
     #[arg(long, value_name = "NAME", conflicts_with_all = ["target", "path"])]
     pub env: Option<String>,
+    /// A command line, in quotes
+    #[arg(long, value_name = "LINE", conflicts_with_all = ["target", "path", "env"])]
+    pub command: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -368,10 +371,10 @@ pub struct RuleArguments {
 pub enum Approvals {
     /// Show what is waiting
     List,
-    /// Let the held connections through
+    /// Let what is held go on
     #[command(after_help = "Example:\n  openshell approvals allow 7 --run")]
     Allow(Answer),
-    /// Refuse them
+    /// Refuse it
     #[command(after_help = "Example:\n  openshell approvals deny 7 --always")]
     Deny(Answer),
 }
@@ -380,7 +383,7 @@ pub enum Approvals {
 pub struct Answer {
     /// The question's number, from `approvals list`
     pub id: u64,
-    /// Only the connections that are waiting now (the default)
+    /// Only what is waiting now (the default)
     #[arg(long, group = "scope")]
     once: bool,
     /// For the rest of the run

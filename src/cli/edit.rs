@@ -142,6 +142,12 @@ pub fn suggest(
                 collector.add(&event);
             }
         })?;
+        if collector.has_missed_files() {
+            collector.offer_files(
+                &super::policy::view(context, &context.folder()?.load(), policy)?,
+                &context.home,
+            );
+        }
         anyhow::Ok(collector.finish())
     };
     if apply {

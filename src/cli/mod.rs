@@ -2,17 +2,21 @@
 
 mod approvals;
 mod args;
+mod changes;
 mod container;
 mod edit;
 mod flags;
 mod gateway;
 mod import;
 mod logs;
+mod pager;
 mod policy;
 mod project;
 mod provider;
 mod run;
+mod runs;
 mod show;
+mod undo;
 mod upkeep;
 
 use std::{
@@ -28,7 +32,8 @@ use clap::{CommandFactory, Parser};
 use serde::Serialize;
 
 use crate::{
-    config::Home,
+    config::{Home, Settings},
+    history::History,
     jailer::{self, Jailer},
     os::{
         logging,
@@ -106,6 +111,11 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Command::Run(arguments) => run::run(&context, arguments),
         Command::Exec(arguments) => run::exec(&context, arguments),
         Command::Publish { port, which } => run::publish(&context, port, &which),
+        Command::Unpublish { port, which } => run::unpublish(&context, port, &which),
+        Command::Runs { last } => runs::list(&context, last),
+        Command::Kill { run } => runs::kill(&context, &run),
+        Command::Changes(arguments) => changes::show(&context, &arguments),
+        Command::Undo(arguments) => undo::undo(&context, &arguments),
         Command::Attach(arguments) => container::attach(&context, &arguments),
         Command::Detach(which) => container::detach(&context, &which),
         Command::Hook(arguments) => container::hook(context, arguments),
@@ -171,6 +181,10 @@ impl Context {
         Ok(|| early.map_or_else(Jailer::start, Ok))
     }
 
+    fn history(&self) -> Result<History> {
+        Ok(History::new(&self.home, Settings::load(&self.home)?.history))
+    }
+
     fn folder(&self) -> Result<Folder> {
         let file = self.policy_file.as_deref().map(Folder::of_file).transpose()?;
         Ok(with_providers(&self.home, file.unwrap_or(Folder::new(&self.home.policies()))))
@@ -199,6 +213,25 @@ fn confirm(yes: bool, question: &str, otherwise: &str) -> Result<()> {
         ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "{otherwise}");
     }
     Ok(())
+}
+
+/// Prints a note on standard error.
+fn note(text: &str) {
+    eprintln!("openshell: {}", printable(text));
+}
+
+/// Whether standard output is a terminal whose user wants colour.
+fn has_colour() -> bool {
+    let is_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || std::env::var_os("TERM").is_some_and(|kind| kind == "dumb");
+    io::stdout().is_terminal() && !is_refused
+}
+
+/// In the user's time zone, with the date unless it is today.
+fn local_time(time: jiff::Timestamp) -> String {
+    let zone = jiff::tz::TimeZone::system();
+    let is_today = zone.to_datetime(time).date() == zone.to_datetime(jiff::Timestamp::now()).date();
+    zone.to_datetime(time).strftime(if is_today { "%H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" }).to_string()
 }
 
 /// Rows in aligned columns.

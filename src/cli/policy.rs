@@ -11,8 +11,9 @@ use super::{
 use crate::{
     api::control::{Client, Request},
     audit::{Event, Notice},
+    config::Launcher,
     os::{privilege::Account, text::counted},
-    policy::{Access, Action, Loaded, PRESETS, Probe, program_path},
+    policy::{Access, Action, Invocation, Loaded, PRESETS, Probe, command_words, program_path},
     policy_store::Reloaded,
     sandbox::view::{HostContext, View},
     tools::presets,
@@ -172,6 +173,18 @@ fn check(context: &Context, sandbox: Option<&str>, arguments: Check) -> Result<u
                 "[{}] {probe} — sandbox: {} — rule: {}{source}{layer}{note}",
                 verdict.decision, verdict.sandbox, verdict.rule
             )
+        })?;
+        verdict.allowed
+    } else if let Some(line) = arguments.command {
+        let words = command_words(&line).map_err(|why| anyhow::anyhow!("bad command: {why}"))?;
+        let real = Launcher::from_environment(&context.home)
+            .find(words[0].as_ref())
+            .unwrap_or(words[0].clone().into());
+        let real = real.canonicalize().unwrap_or(real);
+        let verdict =
+            policy.command_verdict(&Invocation::new([&*words[0], &real.to_string_lossy()], &words[1..]));
+        context.print(&verdict, || {
+            format!("[{}] {line} — sandbox: {} — rule: {}", verdict.decision, policy.name, verdict.decider())
         })?;
         verdict.allowed
     } else if let Some(name) = arguments.env {

@@ -1,4 +1,4 @@
-//! `run`, `exec` and `publish`.
+//! `run`, `exec`, `publish` and `unpublish`.
 
 use std::{collections::BTreeMap, ffi::OsString};
 
@@ -7,17 +7,18 @@ use anyhow::{Result, bail, ensure};
 use super::{
     Context,
     args::{CommandLine, Exec, Run, Which},
-    table,
+    say, table,
 };
 use crate::{
     config::Settings,
-    jailer::{Jailer, protocol::Backend},
+    jailer::{Jailer, protocol::Backend, run_id},
     os::{
         Traced,
         privilege::{Account, effective_uid, is_root},
         text::{counted, printable},
     },
     sandbox::backend::{self, Candidate},
+    sandbox::detach::{Detached, Outcome, detach},
     sandbox::{self, Choice, Exit, Finished, Options, Publish, TemporaryHome},
     workload::Summary,
 };
@@ -26,6 +27,28 @@ use crate::{
 const LISTED: usize = 8;
 
 pub fn run(context: &Context, arguments: Run) -> Result<u8> {
+    let id = run_id::new();
+    if !arguments.detach {
+        return run_here(context, arguments, id, None);
+    }
+    let output = context.history()?.output_file(&id);
+    let in_background = |detached| {
+        run_here(context, arguments, id.clone(), Some(detached))
+            .unwrap_or_else(|error| super::report(&error).unwrap_or(125))
+    };
+    match detach(&output, context.other_owner()?, in_background)? {
+        Outcome::Started(notes) => {
+            notes.iter().for_each(|text| super::note(text));
+            say!("{id}");
+            Ok(0)
+        }
+        Outcome::Failed(status, printed) => {
+            Ok(std::io::Write::write_all(&mut std::io::stderr(), &printed).map(|()| status)?)
+        }
+    }
+}
+
+fn run_here(context: &Context, arguments: Run, id: String, detached: Option<Detached>) -> Result<u8> {
     let owner = context.other_owner()?;
     let account = match (arguments.user.as_deref().map(Account::named).transpose()?, &owner) {
         (Some(user), Some(owner)) if user.uid != owner.uid => {
@@ -45,6 +68,9 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
     ];
     let (command, variables) = arguments.command.split()?;
     let options = Options {
+        id,
+        history: context.history()?,
+        detached,
         sandbox: arguments.sandbox,
         audit: arguments.audit,
         publish: arguments.publish,
@@ -60,7 +86,7 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
     std::io::Write::write_all(&mut std::io::stderr(), describe(&summary).as_bytes())
         .traced("printing the summary");
     drop(throwaway);
-    let denied = !summary.denials.is_empty() || summary.others > 0;
+    let denied = summary.denied() > 0;
     if arguments.fail_on_deny && exit == Exit::Status(0) && (denied || summary.partial) {
         let doubt =
             if denied { "" } else { ": the gateway went down during the run, so a denial may be missing" };
@@ -79,6 +105,11 @@ pub fn publish(context: &Context, port: Publish, which: &Which) -> Result<u8> {
     sandbox::publish(&context.home, which.choice(), port)?;
     context
         .print(&port, || format!("{} leads to port {} inside, until the run ends", port.outside, port.inside))
+}
+
+pub fn unpublish(context: &Context, port: Publish, which: &Which) -> Result<u8> {
+    let closed = sandbox::unpublish(&context.home, which.choice(), port)?;
+    context.print(&closed, || closed.iter().map(|port| format!("{} is closed\n", port.outside)).collect())
 }
 
 /// `Context::enter`, with the jailer started before or after it, as its back end needs.

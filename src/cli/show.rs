@@ -6,6 +6,7 @@ use serde_json::json;
 use super::{Context, table};
 use crate::{
     api::control::{Client, Request},
+    os::text::shell_line,
     policy::{Action, Folder, Policy},
     sandbox::view::SYSTEM,
 };
@@ -115,6 +116,11 @@ fn rest(policy: &Policy) -> String {
     let commands = policy.commands.as_ref().map_or("any".into(), |list| {
         format!("the one that is started; {}", names(list)).trim_end_matches("; ").to_owned()
     });
+    let rules = &policy.command_rules;
+    let patterns = |action| {
+        let chosen = rules.rules.iter().filter(|rule| rule.action == action);
+        chosen.map(|rule| format!("`{}` ({})", rule.pattern, rule.source)).collect::<Vec<_>>().join(", ")
+    };
     let limits = policy.limits;
     let limits = [
         limits.memory.map(|bytes| format!("memory {} MiB", bytes >> 20)),
@@ -126,6 +132,18 @@ fn rest(policy: &Policy) -> String {
         ("env allow:", env(Action::Allow)),
         ("env deny:", env(Action::Deny)),
         ("commands:", commands),
+        ("commands deny:", patterns(Action::Deny)),
+        ("commands ask:", patterns(Action::Ask)),
+        (
+            "commands approved:",
+            rules
+                .approved
+                .iter()
+                .map(|words| format!("`{}`", shell_line(words)))
+                .collect::<Vec<_>>()
+                .join(", "),
+        ),
+        ("commands rate:", rules.rates.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
         ("limits:", limits.into_iter().flatten().collect::<Vec<_>>().join(", ")),
         ("providers:", names(&policy.providers)),
         ("set-up:", policy.filesystem.setup.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")),

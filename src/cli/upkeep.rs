@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Context, confirm, say, table};
 use crate::{
-    os::text::counted,
+    os::{Traced, text::counted},
     tools::{
         cleanup::{Item, Plan},
         doctor::{self, Grade},
@@ -37,7 +37,11 @@ pub fn doctor(context: &Context) -> Result<u8> {
 
 pub fn cleanup(context: &Context, dry_run: bool, yes: bool) -> Result<u8> {
     let jailer = context.enter_with_jailer()?;
-    let plan = Plan::make(&context.home);
+    let history = context.history()?;
+    if !dry_run {
+        history.prune().traced("pruning the history");
+    }
+    let plan = Plan::make(&context.home).with_history(&history);
     let list = |title: &str, items: &[Item]| match items {
         [] => String::new(),
         items => format!(

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 
-use super::Home;
+use super::{HistorySettings, Home};
 use crate::{
     jailer::protocol::Backend,
     yaml::{Node, Reader},
@@ -23,6 +23,7 @@ pub struct Settings {
     pub proxy: Option<SocketAddr>,
     pub stand_ins: Ipv4Net,
     pub log: LogSettings,
+    pub history: HistorySettings,
     pub webhook: Option<hyper::Uri>,
     /// Open connections, for each sandbox. Less if the gateway may not open so many files.
     pub max_connections: usize,
@@ -48,6 +49,7 @@ const KEYS: &[&str] = &[
     "proxy",
     "stand_ins",
     "log",
+    "history",
     "webhook",
     "max_connections",
     "admin_origin",
@@ -64,6 +66,7 @@ impl Default for Settings {
             proxy: None,
             stand_ins: Ipv4Net::new_assert(Ipv4Addr::new(28, 128, 0, 0), 12),
             log: LogSettings { file_size: 64 << 20, files: 8, events_per_second: 50 },
+            history: HistorySettings::default(),
             webhook: None,
             max_connections: 16384,
             admin_origin: None,
@@ -143,6 +146,7 @@ impl Settings {
             proxy,
             stand_ins: stand_ins.unwrap_or(default.stand_ins),
             log,
+            history: HistorySettings::read(reader, fields.get("history").unwrap_or(&nothing)),
             webhook,
             max_connections,
             admin_origin,

@@ -162,7 +162,7 @@ pub fn attach(
     raw::fork(|| {
         let opened = os::leave_terminal().map_err(Into::into).and_then(|()| {
             let listener = Channel::listen(&home.run_file(&record.run, "sock"))?;
-            Ok((listener, Registration::open(home, &[], info, fingerprint, handoff, || true)?))
+            Ok((listener, Registration::open(home, &[], info, fingerprint, handoff, None, || true)?))
         });
         match opened {
             Ok((listener, registration)) => i32::from(

@@ -164,13 +164,17 @@ impl Default for Registry {
 }
 
 impl Supply {
+    pub(super) fn known(&self) -> Option<Secret> {
+        match self {
+            Self::Stored(secret) => Some(secret.clone()),
+            Self::Env(name) => Secret::new(&std::env::var(name).ok()?).ok(),
+            Self::Command(_) => None,
+        }
+    }
+
     /// The text with the placeholder for the key, if it holds the key and that is known without running a command.
     pub fn hide(&self, text: &str, placeholder: &str) -> Option<String> {
-        let Secret(key) = match self {
-            Self::Stored(secret) => secret.clone(),
-            Self::Env(name) => Secret::new(&std::env::var(name).ok()?).ok()?,
-            Self::Command(_) => return None,
-        };
+        let Secret(key) = self.known()?;
         // A short key would be found in other words.
         (text.trim() == key || (key.len() >= 8 && text.contains(&key)))
             .then(|| text.replace(&key, placeholder))

@@ -15,7 +15,7 @@ use tokio::{
 
 use crate::{
     audit::Part,
-    authorize::Question,
+    authorize::{About, HeldCommand, Question},
     net::Target,
     proxy::upstream::{Dialer, tls},
     runtime::Runtime,
@@ -57,17 +57,27 @@ async fn tell(runtime: Arc<Runtime>, url: Uri, question: Question) {
 fn message(question: &Question) -> String {
     let plain =
         |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.:/[]".contains(c), "?");
-    let Question { id, target, sandbox, trigger, .. } = question;
+    let Question { id, about, sandbox, trigger, .. } = question;
+    let (wish, fields) = match about {
+        About::Connection(target) => (
+            format!("for `{target}`"),
+            json!({ "id": id, "host": target.host, "port": target.port, "sandbox": sandbox }),
+        ),
+        // Its arguments may hold secrets, so they stay on this machine.
+        About::Command(HeldCommand { pattern, .. }) => (
+            format!("to run a command that matches `{}`", pattern.replace('`', "'")),
+            json!({ "id": id, "pattern": pattern, "sandbox": sandbox }),
+        ),
+    };
     let text = format!(
-        "OpenShell: `{}` in sandbox `{sandbox}` asks for `{target}`. Answer with `openshell approvals allow {id}` or `openshell approvals deny {id}`.",
+        "OpenShell: `{}` in sandbox `{sandbox}` asks {wish}. Answer with `openshell approvals allow {id}` or `openshell approvals deny {id}`.",
         plain(trigger)
     );
     const SUPPRESS_EMBEDS: u8 = 4;
-    let (host, port) = (&target.host, target.port);
     json!({
         "text": text, "unfurl_links": false, "unfurl_media": false, "parse": "none",
         "content": text, "allowed_mentions": { "parse": [] }, "flags": SUPPRESS_EMBEDS,
-        "question": { "id": id, "host": host, "port": port, "sandbox": sandbox },
+        "question": fields,
     })
     .to_string()
 }

@@ -75,6 +75,18 @@ pub struct Plan {
     pub executables: Option<Vec<PathBuf>>,
     /// Whether `RunRequest::Mask` may come.
     pub masks_later: bool,
+    /// `None` if process 1 is not to look at what is executed.
+    pub supervision: Option<Supervision>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Supervision {
+    /// Whether there are rules at the start. The gateway says so from then on.
+    pub has_rules: bool,
+    /// Whether to report the files that are looked for and not found.
+    pub reports_files: bool,
+    /// The run's PATH, on which the programs that rules name are found.
+    pub search_path: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -173,6 +185,55 @@ pub enum RunRequest {
     Remount,
     /// The same, with a mask on one more path inside.
     Mask(PathBuf),
+}
+
+/// To process 1, each with a channel as its last descriptor.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum InitRequest {
+    /// A `Spawn` will come on it. With the first come the standard streams that Landlock is to allow.
+    Command,
+    /// It leads to the gateway, in place of any earlier one.
+    Gateway,
+}
+
+/// From process 1 to the gateway.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Observation {
+    /// With a number, the command is held until that is answered.
+    Executing(Execution, Option<u64>),
+    /// A held command has been killed.
+    Withdrawn(u64),
+    /// A path that is not in the run's file tree, and the name of the program that looked for it.
+    NotFound(String, String),
+    /// Why commands can't be seen at all.
+    Unsupervised(String),
+    /// So many observations were dropped, since the gateway did not take them.
+    Dropped(u64),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Execution {
+    /// Both as the run numbers them.
+    pub pid: u32,
+    pub parent: u32,
+    /// The name of the program that executes it.
+    pub caller: String,
+    /// The path that was given, then the real one, then the rules' other names for that file.
+    /// Empty if the caller does not let itself be read.
+    pub paths: Vec<String>,
+    /// Without the first, which is only a name.
+    pub arguments: Vec<String>,
+    pub folder: String,
+}
+
+/// From the gateway to process 1.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Instruction {
+    /// The programs that the rules name. With `None` there are no rules, and no command is held.
+    Rules(Option<Vec<String>>),
+    /// A line for the standard error of a held command.
+    Tell(u64, String),
+    Answer(u64, bool),
 }
 
 /// To process 1, with the descriptors of standard input, output and error.

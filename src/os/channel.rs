@@ -59,11 +59,17 @@ impl Channel {
         Ok(Peer { pid: peer.pid(), uid: peer.uid(), gid: peer.gid() })
     }
 
-    pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+    /// A message as it is sent.
+    pub fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; 4];
         serde_json::to_writer(&mut bytes, message)?;
         let length = bytes.len() as u32 - 4;
         bytes[..4].copy_from_slice(&length.to_le_bytes());
+        Ok(bytes)
+    }
+
+    pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+        let bytes = Self::frame(message)?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {

@@ -9,10 +9,12 @@ pub mod mounts;
 pub mod namespaces;
 pub mod netlink;
 pub mod nftables;
+pub mod notify;
 pub mod paths;
 pub mod privilege;
 pub mod program;
 pub mod raw;
+pub mod rotating;
 pub mod seccomp;
 pub mod signals;
 pub mod socket_table;
@@ -61,6 +63,12 @@ pub fn is_readable_within(
     time: std::time::Duration,
 ) -> std::io::Result<bool> {
     Ok(wait_readable_within([Some(descriptor)], time)?[0])
+}
+
+/// A pidfd, which becomes readable when the process has ended.
+pub fn open_process(pid: i32) -> std::io::Result<std::os::fd::OwnedFd> {
+    use rustix::process::{Pid, PidfdFlags, pidfd_open};
+    Ok(pidfd_open(Pid::from_raw(pid).ok_or(std::io::ErrorKind::NotFound)?, PidfdFlags::empty())?)
 }
 
 /// Starts a session of its own, with no streams and in no folder that anyone may want to unmount.

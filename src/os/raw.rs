@@ -212,3 +212,47 @@ pub fn prepare_user_lookups() {
         });
     }
 }
+
+/// Installs a seccomp filter, and returns the descriptor on which its notifications come. A call whose notification
+/// has been received is then interrupted only by a signal that kills.
+pub fn install_notifying_filter(filter: &[libc::sock_filter]) -> io::Result<OwnedFd> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    // SAFETY: the kernel only reads `program` and the filter, and has just made the descriptor for us.
+    unsafe {
+        let listener = check(libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            flags,
+            &raw const program,
+        ))?;
+        // This has the caller and the listener hand one core to each other. Linux has it since 6.6.
+        libc::ioctl(listener as i32, libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, 1u64);
+        Ok(OwnedFd::from_raw_fd(listener as i32))
+    }
+}
+
+pub fn receive_notification(listener: BorrowedFd) -> io::Result<libc::seccomp_notif> {
+    // SAFETY: all zeroes is a valid `seccomp_notif`, and is what the kernel demands before it fills one in.
+    unsafe {
+        let mut notification: libc::seccomp_notif = mem::zeroed();
+        check(
+            libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut notification).into(),
+        )?;
+        Ok(notification)
+    }
+}
+
+pub fn answer_notification(listener: BorrowedFd, mut answer: libc::seccomp_notif_resp) -> io::Result<()> {
+    // SAFETY: the request takes a pointer to just this structure.
+    check(
+        unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer) }.into(),
+    )
+    .map(drop)
+}
+
+/// False once the caller has been killed.
+pub fn is_notification_waiting(listener: BorrowedFd, id: u64) -> bool {
+    // SAFETY: the request reads the eight bytes of an id.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) == 0 }
+}

@@ -34,6 +34,29 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The first few paths, and how many more there are. `None` if there are none.
+pub fn some_paths<'p>(paths: impl ExactSizeIterator<Item = &'p std::path::Path>) -> Option<String> {
+    const NAMED: usize = 5;
+    let more =
+        paths.len().checked_sub(NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    let names: Vec<_> = paths.take(NAMED).map(|path| path.display().to_string()).collect();
+    (!names.is_empty()).then(|| names.join(", ") + &more.unwrap_or_default())
+}
+
+/// The words as a line for a shell.
+pub fn shell_line(words: &[String]) -> String {
+    words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// `12 KB`, `1.5 GB`, in powers of 1,024.
+pub fn byte_size(bytes: u64) -> String {
+    match bytes {
+        ..0x10_0000 => format!("{} KB", bytes.div_ceil(1 << 10)),
+        0x10_0000..0x4000_0000 => format!("{} MB", bytes >> 20),
+        _ => format!("{:.1} GB", bytes as f64 / f64::from(1 << 30)),
+    }
+}
+
 /// `bytes` random bytes, in hexadecimal.
 pub fn random_hex(bytes: usize) -> String {
     use ring::rand::SecureRandom;

@@ -29,6 +29,7 @@ builtins! {
     HELLOS "limit.hellos" "the run has no memory left for another long, unfinished hello or request line"
     HTTP "limit.http" "the run's plain-HTTP and inspected connections have used up its memory budget"
     GONE "sandbox.removed" "no policy file defines this run's sandbox any more"
+    UNREADABLE "guard.unreadable-command" "the program that starts it does not let itself be read, so no rule can be checked"
     APPROVED "ask.approved" "a person allowed it"
     DECLINED "ask.declined" "a person denied it"
     UNANSWERED "ask.timeout" "nobody answered in time"

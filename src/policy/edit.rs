@@ -139,6 +139,19 @@ impl Draft {
         self.rewrite(&self.policy.file.clone(), |text| edit::append(text, &["ssh"], &item))
     }
 
+    /// Adds an item to `commands.deny` or `commands.approved`.
+    pub fn add_command(&mut self, list: &str, text: &str) -> Result<()> {
+        let (policy, item) = (self.policy.clone(), [Item::Scalar(quote(text))]);
+        self.rewrite(&policy.file, |text| edit::append(text, &["commands", list], &item))?;
+        let after = self.load();
+        let has_list = after.valid()?.get(Some(&policy.name))?.commands.is_some();
+        ensure!(
+            has_list == policy.commands.is_some(),
+            "write `allow: []` in the empty `commands` section first"
+        );
+        Ok(())
+    }
+
     /// The sandbox's own file, with the changes so far.
     pub fn text(&self) -> Option<String> {
         self.changed.get(&*self.policy.file).cloned().unwrap_or_else(|| self.original(&self.policy.file))

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Action, Globs, HostPattern, Layer, Outcome, Policy, Rule};
+use super::{Action, Decision, Globs, HostPattern, Layer, Outcome, Policy, Rule, Tested};
 use crate::{
     net::PortSet,
     yaml::{Problem, Problems, Severity},
@@ -12,16 +12,22 @@ use crate::{
 pub fn check(policy: &Policy, problems: &mut Problems) -> usize {
     let mut failed = 0;
     for test in &policy.tests {
-        let decision = policy.network.probe(&test.probe, false);
-        // What audit mode lets through is still not allowed.
-        let outcome =
-            if decision.outcome == Outcome::Audit { policy.network.default.into() } else { decision.outcome };
+        let (subject, outcome, decider) = match &test.subject {
+            Tested::Connection(probe) => {
+                let Decision { outcome, reason, .. } = policy.network.probe(probe, false);
+                // What audit mode lets through is still not allowed.
+                let outcome = if outcome == Outcome::Audit { policy.network.default.into() } else { outcome };
+                (probe.to_string(), outcome, reason.to_string())
+            }
+            Tested::Command(command) => {
+                let verdict = policy.command_verdict(command);
+                (format!("`{command}`"), verdict.decision, verdict.decider())
+            }
+        };
         if outcome != test.action.into() {
             failed += 1;
-            let message = format!(
-                "test failed: expected {} for {}, but {} decides",
-                test.action, test.probe, decision.reason
-            );
+            let message =
+                format!("test failed: expected {} for {subject}, but {decider} decides", test.action);
             problems.push(Problem::new(
                 Severity::Error,
                 test.source.clone(),

@@ -1,6 +1,8 @@
 //! Policies: parsing them, compiling them, and deciding by them.
 
 mod builtin;
+mod command_pattern;
+mod command_rules;
 mod decide;
 mod edit;
 mod env;
@@ -21,6 +23,8 @@ pub(crate) mod tests;
 mod verdict;
 
 pub use builtin::Builtin;
+pub use command_pattern::{CommandPattern, command_words};
+pub use command_rules::{CommandRule, CommandRules, Invocation, Rate};
 pub use decide::{Basis, Decision, Outcome, Program, Query, Reason};
 pub use edit::{Change, Draft, edit};
 pub use env::{Env, EnvRule};
@@ -28,7 +32,7 @@ pub use files::{Access, FileRule, Files, HomeKind, Setup};
 pub use folder::{Folder, Loaded, MAIN};
 pub use globs::Globs;
 pub use layer::{Layer, PRESETS, preset};
-pub use model::{Action, Expectation, Listed, Network, Policy, PolicySet, Probe, Rule};
+pub use model::{Action, Expectation, Listed, Network, Policy, PolicySet, Probe, Rule, Tested};
 pub use new_rule::NewRule;
 #[cfg(test)]
 pub(crate) use parse::keys;

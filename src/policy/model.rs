@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Env, Files, Globs, HostPattern, Layer, Limits, index::Index};
+use super::{CommandRules, Env, Files, Globs, HostPattern, Invocation, Layer, Limits, index::Index};
 use crate::{
     net::{PortSet, Target},
     yaml::Source,
@@ -38,6 +38,7 @@ pub struct Policy {
     pub env: Env,
     /// `None` lets every command run.
     pub commands: Option<Vec<Listed>>,
+    pub command_rules: CommandRules,
     pub limits: Limits,
     pub providers: Vec<Listed>,
     /// The servers that the user's ssh-agent signs in to for a run.
@@ -155,8 +156,14 @@ impl Probe {
 #[derive(Debug, Clone)]
 pub struct Expectation {
     pub action: Action,
-    pub probe: Probe,
+    pub subject: Tested,
     pub source: Source,
+}
+
+#[derive(Debug, Clone)]
+pub enum Tested {
+    Connection(Probe),
+    Command(Invocation),
 }
 
 impl PolicySet {
@@ -200,7 +207,7 @@ impl Policy {
         let parts = [
             ("filesystem", files(self) != files(new)),
             ("env", variables(self) != variables(new)),
-            ("commands", self.commands.as_deref().map(names) != new.commands.as_deref().map(names)),
+            ("commands.allow", self.commands.as_deref().map(names) != new.commands.as_deref().map(names)),
             ("limits", self.limits != new.limits),
             ("providers", names(&self.providers) != names(&new.providers)),
             ("ssh", self.ssh != new.ssh),

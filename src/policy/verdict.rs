@@ -2,7 +2,10 @@
 
 use serde::Serialize;
 
-use super::{Action, Builtin, Layer, Outcome, Policy, Probe, Reason, RequestPath, Rule};
+use super::{
+    Action, Builtin, Invocation, Layer, Outcome, Policy, Probe, Reason, RequestPath, Rule,
+    command_pattern::base_name,
+};
 use crate::{
     net::{Host, Target},
     os::text::{is_unsafe, shell_word},
@@ -27,7 +30,47 @@ pub struct Verdict {
     pub inspected: bool,
 }
 
+#[derive(Debug, Serialize)]
+pub struct CommandVerdict {
+    pub command: String,
+    pub decision: Outcome,
+    pub allowed: bool,
+    pub rule: String,
+    pub source: String,
+    pub layer: Option<Layer>,
+}
+
+impl CommandVerdict {
+    /// The rule, and where it is written.
+    pub fn decider(&self) -> String {
+        if self.source.is_empty() { self.rule.clone() } else { format!("{} ({})", self.rule, self.source) }
+    }
+}
+
 impl Policy {
+    /// For a command that the run's own command starts. It goes by names alone.
+    pub fn command_verdict(&self, command: &Invocation) -> CommandVerdict {
+        let names = || command.words.iter().take(1).chain(&command.aliases);
+        let is_listed = |listed: &super::Listed| names().any(|name| name == base_name(&listed.name));
+        let rule = self.command_rules.decide(command);
+        let (decision, label) = match rule {
+            _ if self.commands.as_ref().is_some_and(|list| !list.iter().any(is_listed)) => {
+                (Outcome::Deny, "commands.default=deny".into())
+            }
+            Some(rule) => (rule.action.into(), rule.label()),
+            None => (Outcome::Allow, "commands.default=allow".into()),
+        };
+        let rule = rule.filter(|rule| rule.label() == label);
+        CommandVerdict {
+            command: command.to_string(),
+            decision,
+            allowed: decision.passes(),
+            rule: label,
+            source: rule.map(|rule| rule.source.to_string()).unwrap_or_default(),
+            layer: rule.map(|rule| rule.layer),
+        }
+    }
+
     /// Looks no name up, so it says nothing of where a name leads.
     pub fn verdict(&self, probe: &Probe) -> Verdict {
         let decision = self.network.probe(probe, false);

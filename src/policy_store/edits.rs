@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::PolicyStore;
 use crate::{
     audit::{Event, Notice},
-    policy::{Change, NewRule, edit},
+    policy::{Change, Draft, NewRule, edit},
 };
 
 impl PolicyStore {
@@ -17,12 +17,21 @@ impl PolicyStore {
         write: bool,
         by: &str,
     ) -> Result<Vec<Change>> {
+        self.change(sandbox, write, &format!("{rule}, {by}"), |draft| draft.add_rule(rule))
+    }
+
+    /// The same, for any change. `message` is for the log.
+    pub fn change(
+        &self,
+        sandbox: Option<&str>,
+        write: bool,
+        message: &str,
+        change: impl Fn(&mut Draft) -> Result<()>,
+    ) -> Result<Vec<Change>> {
         let _lock = self.home.lock("edit")?;
-        let changes = edit(&self.folder(), sandbox, write, |draft| draft.add_rule(rule))?;
+        let changes = edit(&self.folder(), sandbox, write, change)?;
         if write && !changes.is_empty() {
-            self.audit.notice(
-                Event::notice(Notice::Edit, format!("{rule}, {by}")).in_run("", sandbox.unwrap_or_default()),
-            );
+            self.audit.notice(Event::notice(Notice::Edit, message).in_run("", sandbox.unwrap_or_default()));
             self.reload();
         }
         Ok(changes)

@@ -14,9 +14,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use lru::LruCache;
 
-use super::secrets;
 use crate::{
     config::{Home, Launcher},
+    credentials::secrets,
     os::{
         self,
         paths::rebase,

@@ -3,7 +3,6 @@
 pub mod git;
 pub mod guard;
 pub mod hidden;
-pub mod secrets;
 pub mod trust;
 
 use std::{

@@ -4,9 +4,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::Runtime;
 use crate::{
-    authorize::{Question, Scope},
-    net::PortSet,
-    policy::{Action, Change, Layer, NewRule},
+    authorize::{About, HeldCommand, Question, Scope},
+    net::{PortSet, Target},
+    policy::{Action, Change, CommandPattern, Layer, NewRule},
 };
 
 impl Runtime {
@@ -32,20 +32,43 @@ impl Runtime {
     }
 
     fn add_answer(&self, question: &Question, allow: bool, write: bool) -> Result<Vec<Change>> {
-        let rule = rule_for(question, allow);
+        let target = match &question.about {
+            About::Connection(target) => target,
+            About::Command(held) => return self.add_command_answer(&question.sandbox, held, allow, write),
+        };
+        let rule = rule_for(question, target, allow);
         ensure!(
             rule.reads_back(),
             "no rule can say just what this question shows; answer it once, or for the run"
         );
         self.policies.add_rule(Some(&question.sandbox), &rule, write, "in answer to a question")
     }
+
+    fn add_command_answer(
+        &self,
+        sandbox: &str,
+        held: &HeldCommand,
+        allow: bool,
+        write: bool,
+    ) -> Result<Vec<Change>> {
+        ensure!(
+            held.is_storable,
+            "this command is too long for a rule, or holds a key or a line break; answer it once, or for the run"
+        );
+        let (list, text) = if allow {
+            ("approved", held.command.clone())
+        } else {
+            ("deny", CommandPattern::literal(&held.words))
+        };
+        let message = format!("added to commands.{list}, in answer to a question");
+        self.policies.change(Some(sandbox), write, &message, |draft| draft.add_command(list, &text))
+    }
 }
 
 /// No wider than the question, and on the terms of the rule that asked it.
-fn rule_for(question: &Question, allow: bool) -> NewRule {
+fn rule_for(question: &Question, target: &Target, allow: bool) -> NewRule {
     let action = if allow { Action::Allow } else { Action::Deny };
-    let mut rule =
-        NewRule::new(action, question.target.host.clone().into(), PortSet::single(question.target.port));
+    let mut rule = NewRule::new(action, target.host.clone().into(), PortSet::single(target.port));
     if let Some(asking) = question.rule.as_ref().filter(|_| allow) {
         rule = NewRule {
             process: asking.programs().into(),

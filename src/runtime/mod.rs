@@ -16,7 +16,9 @@ use crate::{
     audit::Audit,
     authorize::Approvals,
     config::{Home, Settings},
+    exec,
     jailer::handoff::Handoff,
+    os::channel::Channel,
     policy::Folder,
     policy_store::{self, PolicyStore},
     proxy::Proxy,
@@ -64,7 +66,13 @@ impl Runtime {
 
     /// Starts serving a run. `fingerprint` is that of the files that it was built from; with none, it
     /// was under way before this gateway started.
-    pub fn register(&self, info: RunInfo, fingerprint: Option<u64>, handoff: Handoff) -> Result<()> {
+    pub fn register(
+        &self,
+        info: RunInfo,
+        fingerprint: Option<u64>,
+        handoff: Handoff,
+        supervision: Option<(exec::Setup, Channel)>,
+    ) -> Result<()> {
         let hold = self.policies.hold();
         let is_in_force = || fingerprint.is_none_or(|theirs| theirs == self.policies.in_force().fingerprint);
         if !is_in_force() {
@@ -83,12 +91,7 @@ impl Runtime {
             Err(_) if fingerprint.is_none() => Arc::default(),
             Err(error) => bail!(error),
         };
-        self.runs.start(
-            info,
-            &policy,
-            handoff,
-            if fingerprint.is_some() { "started" } else { "is served again" },
-        )
+        self.runs.start(info, &policy, handoff, supervision, fingerprint.is_some())
     }
 
     /// Serves the explicit proxy port, under the default sandbox.

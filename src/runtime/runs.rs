@@ -18,8 +18,9 @@ use crate::{
     capture::{Capture, EbpfCapture, Identifier, RootlessCapture},
     config::{Home, Settings},
     dns::NameTable,
+    exec::{self, Commands},
     jailer::handoff::{Controls, Handoff},
-    os::{self, Traced, socket_table::SocketTable, text::counted},
+    os::{self, Traced, channel::Channel, socket_table::SocketTable, text::counted},
     policy::{Folder, Policy, PolicySet},
     project::trust::ProjectFile,
     proxy::Proxy,
@@ -95,15 +96,16 @@ impl Runs {
         self.resources.audit.flush(|_| true);
     }
 
-    /// `how` is for the log.
+    /// `is_new` is false for a run that was under way before this gateway started.
     pub(super) fn start(
         &self,
         info: RunInfo,
         policy: &Arc<Policy>,
         handoff: Handoff,
-        how: &str,
+        supervision: Option<(exec::Setup, Channel)>,
+        is_new: bool,
     ) -> Result<()> {
-        let started = event(&info, Notice::Start, how);
+        let started = event(&info, Notice::Start, if is_new { "started" } else { "is served again" });
         let Handoff { controls, listeners, socket_table } = handoff;
         let socket_table = socket_table.map(|socket| Arc::new(SocketTable::from(socket)));
         let (capture, jailer): (Arc<dyn Capture>, _) = match controls {
@@ -119,7 +121,10 @@ impl Runs {
         // Connections may be waiting already, from before this gateway started.
         workload.policy.send_replace(policy.clone());
         let sockets = listeners.into_iter().map(|[tcp, udp]| (tcp.into(), udp.into())).collect();
-        let (run, tasks) = ServedRun::captured(&self.proxy, workload, capture, sockets)?;
+        let (mut run, tasks) = ServedRun::captured(&self.proxy, workload, capture, sockets)?;
+        let serve =
+            |link| Commands::serve(run.workload.clone(), self.proxy.authorizer.clone(), link, !is_new);
+        run.commands = supervision.map(serve).transpose()?;
         run.set_policy(policy)?;
         self.insert(run, tasks);
         self.resources.audit.notice(started);
@@ -154,7 +159,12 @@ impl Runs {
                 .get(&info.sandbox)
                 .map(|policy| with_project(policy, folder, info))
                 .unwrap_or_default();
-            let fixed = before.changes_for_next_run(&after).join(", ");
+            let mut fixed = before.changes_for_next_run(&after);
+            if !after.command_rules.is_empty() && !run.commands.as_ref().is_some_and(Commands::is_supervised)
+            {
+                fixed.push("commands");
+            }
+            let fixed = fixed.join(", ");
             let remark = format!("changes to {fixed} apply only to the next run of {}", info.sandbox);
             if info.kind == RunKind::Command && !fixed.is_empty() && !remarks.contains(&remark) {
                 remarks.push(remark);

@@ -95,8 +95,8 @@ impl Command {
             .map(|(stream, _)| stream.as_fd())
     }
 
-    /// Runs it through a channel whose other end is on its way to process 1.
-    pub fn run(&mut self, channel: &Channel) -> Result<Exit> {
+    /// Runs it through a channel whose other end is on its way to process 1. `started` is called once that has agreed.
+    pub fn run(&mut self, channel: &Channel, started: impl FnOnce()) -> Result<Exit> {
         // If this fails, process 1 has refused, and its reason is waiting to be read.
         channel
             .send(&self.spawn, &self.stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>())
@@ -104,6 +104,7 @@ impl Command {
         self.stdio.clear();
         let mut terminal = report(channel)?.1.pop().map(Terminal::join).transpose()?;
         channel.send(&CommandControl::Start, &[])?;
+        started();
         loop {
             let [reported, signalled, output, typed] = self.wait(channel, terminal.as_ref())?;
             if let Some(terminal) = &mut terminal {

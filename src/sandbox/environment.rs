@@ -7,8 +7,8 @@ use std::{
 };
 
 use crate::{
+    credentials::secrets,
     policy::{Action, Layer, Policy},
-    project::secrets,
 };
 
 pub type Variables = BTreeMap<OsString, OsString>;

@@ -1,40 +1,43 @@
 //! `openshell run`, step by step.
 
-use std::{
-    ffi::OsString,
-    os::fd::AsFd,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::{ffi::OsString, os::fd::AsFd, sync::Arc, thread::JoinHandle};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
 
 use super::{
     Exit, Publish,
     backend::Candidate,
-    command::Command,
+    command::{Command, stop_forwarding_signals},
+    detach::Detached,
     environment::Variables,
     prepare::{Prepared, Scratch, prepare},
     project::{self, Neighbours},
+    recorder::Order,
+    recording::Recording,
     run_socket::RunSocket,
-    view::{Bind, HostContext},
+    view::{Bind, HostContext, View},
 };
 use crate::{
     api::control::Registration,
     config::Home,
+    credentials::Redactor,
+    exec,
+    history::{Began, Ending, History, Line},
     jailer::{
         handoff::Handoff,
-        protocol::{Backend, Built, Job},
+        protocol::{Backend, Built, InitRequest, Job},
     },
-    os::{Traced, channel::Channel, privilege::Account, text::printable},
+    os::{self, Traced, channel::Channel, privilege::Account, text::printable},
     policy::{Folder, Loaded, Policy},
-    project::guard::Watcher,
+    project::guard::{Report, Watcher},
     workload::{RunInfo, RunKind, Summary},
 };
 
 pub struct Options {
+    pub id: String,
+    pub history: History,
+    pub detached: Option<Detached>,
     pub sandbox: Option<String>,
     pub audit: bool,
     pub publish: Vec<Publish>,
@@ -55,30 +58,46 @@ pub struct Finished {
 
 /// `backend` is settled once the policy has been found fit, so that nobody types a password in vain.
 pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -> Result<Finished> {
-    let loaded = source.load();
-    let id = crate::jailer::run_id::new();
+    let (loaded, id) = (source.load(), options.id.clone());
     let _scratch = Scratch(home.run_folder(&id));
     let context = HostContext::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
     let Prepared { policy, project_file, mut view, variables, plan, session, signer, agent } =
         prepare(home, &loaded, &context, &options, &id)?;
-    view.notes.iter().for_each(|note| say(note));
+    let mut notes = Vec::new();
+    let mut tell = |new: Vec<String>| notes.extend(new.into_iter().inspect(|note| say(note)));
+    tell(std::mem::take(&mut view.notes));
     let listeners = options.publish.iter().map(Publish::bind).collect::<Result<Vec<_>>>()?;
 
     let jailer = Arc::new(backend.settle(&policy.limits)?);
     check_programs_are_visible(&policy, jailer.backend)?;
+    let redactor = Redactor::new(home, std::env::vars_os().chain(options.variables.clone()));
+    // The first snapshot is taken while the jailer builds the run.
+    let recording =
+        Recording::begin(&options.history, &beginning(&options, &context, &policy, &view, &redactor))
+            .inspect_err(|error| {
+                tell(vec![format!("this run has no record, and can't be undone: {error:#}")])
+            })
+            .ok();
+    let keeps_commands = recording.is_some() && options.history.settings.records_commands;
+    let setup = plan.supervision.as_ref().map(|_| exec::Setup {
+        record: keeps_commands.then(|| options.history.commands_file(&id)),
+        redactor,
+        writable: view.writable_on_host().map(Into::into).collect(),
+    });
     let (built, mut descriptors) =
         jailer.order::<Built>(Job::Run(plan.into())).context("the sandbox can't be set up")?;
     let handoff = Handoff::from_descriptors(jailer.backend, descriptors.split_off(1))?;
     let inbox = Channel::from(descriptors.remove(0));
-    if let Some((path, why)) = built.failed_overlays.first() {
-        say(&format!(
-            "{} and its like are read-only, since overlayfs does not work here: {why}",
-            path.display()
-        ));
-    }
+    tell(overlay_note(&built).into_iter().collect());
+    tell(recording.iter().flat_map(|recording| recording.wait(|| ())).collect());
     let neighbours = Neighbours::list(&view, &context);
-    let late_matches = std::mem::take(&mut view.late_matches);
-    let watcher = session.map(|session| Watcher::start(session, built.init, late_matches)).transpose()?;
+    let (late_matches, init) = (std::mem::take(&mut view.late_matches), os::open_process(built.init as i32)?);
+    let watcher =
+        session.map(|session| Watcher::start(session, init.try_clone()?, late_matches)).transpose()?;
+    if let Some(recording) = &recording {
+        let writers = [&init].into_iter().chain(watcher.iter().map(|(_, process)| process));
+        recording.order(&Order::Started, &writers.map(AsFd::as_fd).collect::<Vec<_>>());
+    }
 
     let name =
         std::path::Path::new(&options.command[0]).file_name().unwrap_or_default().display().to_string();
@@ -90,7 +109,7 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
         sandbox: policy.name.clone(),
         command: name,
         audit: options.audit,
-        started: jiff::Timestamp::now(),
+        started: Timestamp::now(),
         capture: jailer.backend,
         mount_namespace: built.mount_namespace,
         cgroup: built.cgroup,
@@ -99,30 +118,24 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
         search: Vec::new(),
         project: project_file.map(|file| file.place),
     };
-    let run_socket =
-        Arc::new(RunSocket { jailer: jailer.clone(), inbox, variables, view, runtime: OnceLock::new() });
-    let watcher = watcher
-        .map(|watcher| project::serve_watcher(watcher, run_socket.clone(), home.clone()))
-        .transpose()?;
+    let supervision = setup.zip(Some(Channel(inbox.0.try_clone()?)));
+    let (runtime, ports, ended_by) = Default::default();
+    let run = Arc::new(RunSocket { jailer, inbox, variables, view, recording, runtime, ports, ended_by });
+    let watcher =
+        watcher.map(|(watcher, _)| project::serve_watcher(watcher, run.clone(), home.clone())).transpose()?;
     signer.into_iter().for_each(|(signer, listener)| signer.serve(listener));
     agent.into_iter().for_each(|(agent, listener)| agent.serve(listener));
-    let cut_off = Arc::new(AtomicBool::new(false));
-    let stop = {
-        let (run_socket, cut_off) = (run_socket.clone(), cut_off.clone());
-        move || {
-            cut_off.store(true, Relaxed);
-            run_socket.inbox.0.shutdown(std::net::Shutdown::Both).traced("ending the run");
-            false
-        }
+    let stopped = run.clone();
+    let stop = move || {
+        stopped.end("openshell stop --force");
+        false
     };
-    let registration = Registration::open(
-        home,
-        &options.gateway_arguments,
-        info,
-        loaded.folder.fingerprint(),
-        handoff,
-        stop,
-    )?;
+    let fingerprint = loaded.folder.fingerprint();
+    let registration =
+        Registration::open(home, &options.gateway_arguments, info, fingerprint, handoff, supervision, stop)
+            .inspect_err(|_| {
+            run.record(&Line::Ended(Ending { time: Timestamp::now(), how: "failed".into(), denials: None }))
+        })?;
     drop(loaded);
 
     let exit = (|| {
@@ -133,35 +146,86 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
             .publish
             .into_iter()
             .zip(listeners)
-            .try_for_each(|(publish, listener)| run_socket.publish(publish, listener))?;
+            .try_for_each(|(publish, listener)| run.publish(publish, listener))?;
         let (channel, theirs) = Channel::pair()?;
-        run_socket.inbox.send(&(), &command.streams().chain([theirs.as_fd()]).collect::<Vec<_>>())?;
+        run.inbox
+            .send(&InitRequest::Command, &command.streams().chain([theirs.as_fd()]).collect::<Vec<_>>())?;
         drop(theirs);
-        let run_socket = run_socket.clone();
-        std::thread::Builder::new().spawn(move || run_socket.serve(owner_requests))?;
-        command.run(&channel)
+        let run = run.clone();
+        std::thread::Builder::new().spawn(move || run.serve(owner_requests))?;
+        command.run(&channel, || options.detached.into_iter().for_each(|detached| detached.started(&notes)))
     })();
-    let exit = jailer.finish().context("the run was ended").and(exit);
-    let report = watcher.map(|watcher| watcher.join().unwrap_or_default());
-    let exit = report
-        .as_ref()
-        .and_then(|report| report.ended.clone())
-        .map_or(exit, |why| Err(anyhow!("the run was ended: {why}")));
-    let waiting = announce_long_wait();
-    let summary = registration.finish(match &exit {
-        Ok(Exit::Status(status)) => format!("exited with status {status}"),
-        Ok(Exit::Signal(signal)) => format!("was ended by signal {signal}"),
-        Err(error) => format!("failed: {error:#}"),
-    });
-    drop(waiting);
+    let (exit, summary, report) = wind_down(&run, exit, watcher, &registration);
     command.flush();
     let held = report
         .as_ref()
         .and_then(|_| project::held_note(&context, options.other_home.as_ref().unwrap_or(home)));
     let notes = report.into_iter().flat_map(|report| report.notes);
     notes.chain(held).chain(neighbours.and_then(|neighbours| neighbours.note())).for_each(|note| say(&note));
-    ensure!(!cut_off.load(Relaxed), "the run was ended by `openshell stop --force`");
+    if let Some(recording) = &run.recording {
+        // The recorder goes on alone if the user will not wait.
+        recording.wait(stop_forwarding_signals).iter().for_each(|note| say(note));
+        recording.add(&Line::Ended(ending(&run, &exit, &summary)));
+    }
     Ok(Finished { exit: exit?, summary })
+}
+
+/// Ends what is left of the run, and waits for the watcher and the gateway.
+fn wind_down(
+    run: &RunSocket,
+    exit: Result<Exit>,
+    watcher: Option<JoinHandle<Report>>,
+    registration: &Registration,
+) -> (Result<Exit>, Summary, Option<Report>) {
+    let exit = run.jailer.finish().context("the run was ended").and(exit);
+    let report = watcher.map(|watcher| watcher.join().unwrap_or_default());
+    run.recording.iter().for_each(|recording| recording.order(&Order::Finish, &[]));
+    let exit = match (run.ended_by.get(), report.as_ref().and_then(|report| report.ended.as_ref())) {
+        (Some(by), _) => Err(anyhow!("the run was ended by `{by}`")),
+        (_, Some(why)) => Err(anyhow!("the run was ended: {why}")),
+        _ => exit,
+    };
+    let _waiting = announce_long_wait();
+    let summary = registration.finish(match &exit {
+        Ok(Exit::Status(status)) => format!("exited with status {status}"),
+        Ok(Exit::Signal(signal)) => format!("was ended by signal {signal}"),
+        Err(error) => format!("failed: {error:#}"),
+    });
+    (exit, summary, report)
+}
+
+fn beginning(
+    options: &Options,
+    context: &HostContext,
+    policy: &Policy,
+    view: &View,
+    redactor: &Redactor,
+) -> Began {
+    let words: Vec<_> = options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    Began {
+        id: options.id.clone(),
+        time: Timestamp::now(),
+        sandbox: policy.name.to_string(),
+        project: context.project.as_ref().map(|project| project.root.clone()),
+        command: redactor.words(&words),
+        roots: view.writable_grants(),
+        undoes: None,
+    }
+}
+
+fn ending(run: &RunSocket, exit: &Result<Exit>, summary: &Summary) -> Ending {
+    let how = match exit {
+        Ok(Exit::Status(status)) => format!("exit {status}"),
+        Ok(Exit::Signal(signal)) => format!("signal {signal}"),
+        Err(_) if run.ended_by.get().is_some() => "killed".into(),
+        Err(_) => "failed".into(),
+    };
+    Ending { time: Timestamp::now(), how, denials: (!summary.partial).then(|| summary.denied()) }
+}
+
+fn overlay_note(built: &Built) -> Option<String> {
+    let (path, why) = built.failed_overlays.first()?;
+    Some(format!("{} and its like are read-only, since overlayfs does not work here: {why}", path.display()))
 }
 
 fn say(note: &str) {
@@ -179,7 +243,7 @@ fn announce_long_wait() -> std::sync::mpsc::Sender<()> {
             eprintln!(
                 "openshell: still delivering what the run wrote; after Ctrl-C the gateway goes on alone"
             );
-            super::command::stop_forwarding_signals();
+            stop_forwarding_signals();
             // The signals are unblocked for this thread only, so it has to stay.
             ended.recv().ok();
         }

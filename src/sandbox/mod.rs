@@ -3,12 +3,15 @@
 
 pub mod backend;
 mod command;
+pub mod detach;
 mod environment;
 mod launch;
 mod placeholders;
 mod prepare;
 mod project;
 mod publish;
+mod recorder;
+mod recording;
 mod run_socket;
 pub mod setup;
 mod temporary_home;
@@ -18,6 +21,6 @@ pub mod view;
 pub use command::Exit;
 pub use launch::{Finished, Options, check_programs_are_visible, run, valid_policy};
 pub use publish::Publish;
-pub use run_socket::{Choice, exec, publish};
+pub use run_socket::{Choice, exec, kill, publish, unpublish};
 pub use temporary_home::TemporaryHome;
 pub use view::Refused;

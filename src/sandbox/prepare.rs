@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     config::Home,
-    jailer::protocol::Plan,
+    jailer::protocol::{Plan, Supervision},
     os::paths::remove_tree,
     policy::{Listed, Loaded, Policy},
     project::{guard::Session, trust::ProjectFile},
@@ -90,7 +90,11 @@ pub fn prepare(
         source: Source { file: policy.file.clone(), line: 0 },
     });
     view.admit_commands(&policy, &options.command[0], &search_path, helper.as_slice(), home)?;
-    let plan = view.plan(&policy, id, &options.account)?;
+    let (has_rules, reports_files) = (!policy.command_rules.is_empty(), options.audit);
+    let supervision = (has_rules || reports_files || options.history.settings.records_commands).then(|| {
+        Supervision { has_rules, reports_files, search_path: std::env::split_paths(&search_path).collect() }
+    });
+    let plan = Plan { supervision, ..view.plan(&policy, id, &options.account)? };
     view.writable_on_host()
         .try_for_each(|path| own_home.record_writable(path))
         .context("recording what the run can write")?;

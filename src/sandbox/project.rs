@@ -1,11 +1,6 @@
 //! A run's dealings with its project: serving the watcher, and telling the user what it has left.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-    sync::Arc,
-    thread::JoinHandle,
-};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, thread::JoinHandle};
 
 use anyhow::{Context, Result, bail};
 
@@ -17,7 +12,12 @@ use crate::{
     api::control::{Client, Request},
     config::Home,
     jailer::protocol::RunRequest,
-    os::{Traced, channel::Channel, paths::entries, text::shell_word},
+    os::{
+        Traced,
+        channel::Channel,
+        paths::entries,
+        text::{shell_word, some_paths},
+    },
     policy::Policy,
     policy_store::Reloaded,
     project::{
@@ -26,9 +26,6 @@ use crate::{
         trust::{self, ProjectFile},
     },
 };
-
-/// How many paths a note names.
-const NAMED: usize = 5;
 
 /// Does what the watcher asks, until it reports. If it fails or dies, the run is ended.
 pub fn serve_watcher(watcher: Channel, run: Arc<RunSocket>, home: Home) -> Result<JoinHandle<Report>> {
@@ -73,7 +70,7 @@ fn converse(watcher: &Channel, run: &RunSocket, home: &Home) -> Result<Report> {
 pub fn held_note(context: &HostContext, home: &Home) -> Option<String> {
     let project = context.project.as_ref()?;
     let held = HeldChanges::new(home, project, None).subjects().traced("reading what is held")?;
-    let names = listed(held.iter().map(|path| path.strip_prefix(&project.root).unwrap_or(path)))?;
+    let names = some_paths(held.iter().map(|path| path.strip_prefix(&project.root).unwrap_or(path)))?;
     Some(format!("held back, since the host would execute from them: {names} → openshell accept"))
 }
 
@@ -124,17 +121,10 @@ impl Neighbours {
             .filter_map(|path| path.file_name().map(PathBuf::from))
             .filter(|name| !name.to_string_lossy().starts_with('.'))
             .collect();
-        let (names, home) = (listed(new.iter().map(PathBuf::as_path))?, self.home.to_string_lossy());
+        let (names, home) = (some_paths(new.iter().map(PathBuf::as_path))?, self.home.to_string_lossy());
         Some(format!(
             "written beside the project, in the run's own home and not in yours: {names}; see {}",
             shell_word(&home)
         ))
     }
-}
-
-fn listed<'p>(paths: impl ExactSizeIterator<Item = &'p Path>) -> Option<String> {
-    let more =
-        paths.len().checked_sub(NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    let names: Vec<_> = paths.take(NAMED).map(|path| path.display().to_string()).collect();
-    (!names.is_empty()).then(|| names.join(", ") + &more.unwrap_or_default())
 }

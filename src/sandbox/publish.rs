@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     runtime::Handle,
+    task::{JoinHandle, JoinSet},
 };
 
 use crate::{
@@ -34,17 +35,24 @@ impl Publish {
         Ok(listener)
     }
 
-    pub fn serve(self, listener: std::net::TcpListener, jailer: Arc<Jailer>, runtime: &Handle) -> Result<()> {
+    /// Aborting the task closes the port and its connections.
+    pub fn serve(
+        self,
+        listener: std::net::TcpListener,
+        jailer: Arc<Jailer>,
+        runtime: &Handle,
+    ) -> Result<JoinHandle<()>> {
         let _inside = runtime.enter();
         let listener = TcpListener::from_std(listener)?;
-        runtime.spawn(async move {
+        Ok(runtime.spawn(async move {
+            let mut connections = JoinSet::new();
             loop {
                 let failed = |error| tracing::debug!("a published port can't accept a connection: {error}");
                 let (client, _) = os::accept_next(|| listener.accept(), failed).await;
-                tokio::spawn(self.carry(client, jailer.clone()));
+                while connections.try_join_next().is_some() {}
+                connections.spawn(self.carry(client, jailer.clone()));
             }
-        });
-        Ok(())
+        }))
     }
 
     async fn carry(self, client: TcpStream, jailer: Arc<Jailer>) {
@@ -69,6 +77,15 @@ impl Publish {
             Some(server) => relay::both_ways(&client, &server, std::future::pending()).await,
             None => client.reset_on_close(),
         }
+    }
+}
+
+/// As short as it can be written.
+impl std::fmt::Display for Publish {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let port = self.outside.port();
+        if self.outside.ip() == Ipv4Addr::LOCALHOST { port.fmt(f) } else { self.outside.fmt(f) }?;
+        if self.inside == port { Ok(()) } else { write!(f, ":{}", self.inside) }
     }
 }
 

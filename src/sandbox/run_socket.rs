@@ -1,25 +1,35 @@
-//! A run's own socket, through which its owner starts another command or publishes another port.
+//! A run's own socket, through which its owner starts another command, changes its ports or ends it.
 
 use std::{
     ffi::OsString,
+    net::Ipv4Addr,
     os::{fd::AsFd, unix::net::UnixListener},
     path::PathBuf,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, task::JoinHandle};
 
-use super::{Exit, Publish, command::Command, environment::Variables, view::View};
+use super::{
+    Exit, Publish, TemporaryHome, command::Command, environment::Variables, recording::Recording, view::View,
+};
 use crate::{
     api::Status,
     api::control::{Client, Request},
     config::Home,
-    jailer::Jailer,
-    os::{Traced, channel::Channel, spawn_thread},
+    history::Line,
+    jailer::{Jailer, protocol::InitRequest},
+    os::{self, Traced, channel::Channel, spawn_thread},
     workload::RunKind,
 };
+
+/// How long a command has to end by itself.
+const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 enum OwnerRequest {
@@ -27,6 +37,9 @@ enum OwnerRequest {
     /// the channel then leads to process 1.
     Exec(PathBuf),
     Publish(Publish),
+    /// Answered with the ports that were closed.
+    Unpublish(Publish),
+    End,
 }
 
 /// Which run is meant. Both may be left out while there is only one.
@@ -43,7 +56,11 @@ pub struct RunSocket {
     pub inbox: Channel,
     pub variables: Variables,
     pub view: View,
+    pub recording: Option<Recording>,
     pub runtime: OnceLock<Handle>,
+    pub ports: Mutex<Vec<(Publish, JoinHandle<()>)>>,
+    /// Who ended the run from outside, if anyone did.
+    pub ended_by: OnceLock<&'static str>,
 }
 
 impl RunSocket {
@@ -53,7 +70,43 @@ impl RunSocket {
             let thread = spawn_thread("publish")?;
             self.runtime.get_or_init(|| thread);
         }
-        publish.serve(listener, self.jailer.clone(), self.runtime.get().context("no runtime")?)
+        let task = publish.serve(listener, self.jailer.clone(), self.runtime.get().context("no runtime")?)?;
+        self.ports.lock().push((publish, task));
+        self.record(&Line::Published(publish.to_string()));
+        Ok(())
+    }
+
+    /// Kills all of the run's processes.
+    pub fn end(&self, by: &'static str) {
+        self.ended_by.get_or_init(|| by);
+        self.inbox.0.shutdown(std::net::Shutdown::Both).traced("ending the run");
+    }
+
+    pub fn record(&self, line: &Line) {
+        self.recording.iter().for_each(|recording| recording.add(line));
+    }
+
+    /// A port alone means that port on every address.
+    fn unpublish(&self, Publish { outside, .. }: Publish) -> Result<Vec<Publish>> {
+        let is_meant = |open: &Publish| {
+            open.outside == outside
+                || (outside.ip() == Ipv4Addr::LOCALHOST && open.outside.port() == outside.port())
+        };
+        let closed: Vec<_> = self.ports.lock().extract_if(.., |(open, _)| is_meant(open)).collect();
+        ensure!(
+            !closed.is_empty(),
+            "port {} is not published; `openshell runs` lists those that are",
+            outside.port()
+        );
+        let close = |(publish, task): (Publish, JoinHandle<()>)| {
+            task.abort();
+            while !task.is_finished() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            self.record(&Line::Unpublished(publish.to_string()));
+            publish
+        };
+        Ok(closed.into_iter().map(close).collect())
     }
 
     pub fn serve(&self, listener: UnixListener) {
@@ -64,10 +117,17 @@ impl RunSocket {
                         self.variables.iter().collect::<Vec<_>>(),
                         self.view.tree.find_folder(&folder).unwrap_or(self.view.start.clone()),
                     );
-                    channel.answer(Ok(start), &[]).and_then(|()| self.inbox.send(&(), &[channel.as_fd()]))
+                    channel
+                        .answer(Ok(start), &[])
+                        .and_then(|()| self.inbox.send(&InitRequest::Command, &[channel.as_fd()]))
                 }
                 Ok((OwnerRequest::Publish(publish), _)) => {
                     channel.answer(publish.bind().and_then(|listener| self.publish(publish, listener)), &[])
+                }
+                Ok((OwnerRequest::Unpublish(publish), _)) => channel.answer(self.unpublish(publish), &[]),
+                Ok((OwnerRequest::End, _)) => {
+                    self.end("openshell kill");
+                    Ok(())
                 }
                 Err(error) => Err(error),
             };
@@ -86,7 +146,7 @@ pub fn exec(home: &Home, which: Choice, arguments: Vec<OsString>, extra: Variabl
         .map(|kind| ("TERM".into(), kind));
     let variables: Variables = variables.into_iter().chain(terminal).chain(extra).collect();
     let mut command = Command::new(arguments, variables.into_iter().collect(), folder)?;
-    let exit = command.run(&channel);
+    let exit = command.run(&channel, || ());
     drop(channel);
     command.flush();
     exit
@@ -94,6 +154,34 @@ pub fn exec(home: &Home, which: Choice, arguments: Vec<OsString>, extra: Variabl
 
 pub fn publish(home: &Home, which: Choice, publish: Publish) -> Result<()> {
     connect(home, which)?.ask::<()>(&OwnerRequest::Publish(publish), &[]).map(drop)
+}
+
+pub fn unpublish(home: &Home, which: Choice, publish: Publish) -> Result<Vec<Publish>> {
+    Ok(connect(home, which)?.ask(&OwnerRequest::Unpublish(publish), &[])?.0)
+}
+
+/// Sends the command SIGTERM, kills what is left after `GRACE`, and returns once the run has ended.
+pub fn kill(home: &Home, run: &str) -> Result<()> {
+    // A run with `--policy` has a home of its own.
+    let mut sockets =
+        [home.clone()].into_iter().chain(TemporaryHome::all()).map(|home| home.run_file(run, "sock"));
+    let socket = sockets.find(|socket| socket.exists()).context("the run is still starting, or is ending")?;
+    let process =
+        os::open_process(Channel::connect(&socket)?.peer()?.pid).context("finding the run's process")?;
+    let has_ended = || os::is_readable_within(process.as_fd(), GRACE);
+    // It may be suspended.
+    [Signal::TERM, Signal::CONT]
+        .into_iter()
+        .for_each(|signal| _ = pidfd_send_signal(&process, signal).traced("signalling"));
+    if !has_ended()? {
+        Channel::connect(&socket)
+            .and_then(|channel| channel.send(&OwnerRequest::End, &[]))
+            .traced("ending the run");
+    }
+    if !has_ended()? {
+        pidfd_send_signal(&process, Signal::KILL)?;
+    }
+    Ok(())
 }
 
 fn connect(home: &Home, which: Choice) -> Result<Channel> {
@@ -111,7 +199,7 @@ fn connect(home: &Home, which: Choice) -> Result<Channel> {
             // A run makes its socket just after it has registered.
             let socket = home.run_file(&run.id, "sock");
             for _ in (0..100).take_while(|_| !socket.exists()) {
-                std::thread::sleep(std::time::Duration::from_millis(10));
+                std::thread::sleep(Duration::from_millis(10));
             }
             Channel::connect(&socket).context("the run has ended")
         }

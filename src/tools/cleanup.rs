@@ -14,10 +14,12 @@ use crate::{
     audit::{Event, Notice},
     config::Home,
     container::Attached,
+    history::{History, Usage},
     jailer::{Jailer, root::cgroup, run_id},
     os::{
         channel::Channel,
         paths::{entries, is_unfinished},
+        text::{byte_size, counted},
     },
     sandbox::TemporaryHome,
 };
@@ -30,6 +32,7 @@ pub struct Plan {
     pub remove: Vec<Item>,
     /// Ours, but in use.
     pub keep: Vec<Item>,
+    pub history: Option<Usage>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -91,6 +94,21 @@ impl Plan {
             add(throwaway.root, "the home of a `run --policy`", free, false);
         }
         plan
+    }
+
+    /// Shows how much the history takes. It keeps within its bounds by itself.
+    pub fn with_history(mut self, history: &History) -> Self {
+        let usage = history.usage();
+        if usage.runs > 0 {
+            let Usage { bytes, runs, max_bytes, max_days, .. } = usage;
+            let (size, most) = (byte_size(bytes), byte_size(max_bytes));
+            let what = format!(
+                "the history of {}, for `undo`: {size}, of at most {most} and {max_days} days",
+                counted(runs, "run")
+            );
+            self.keep.push(Item { path: history.folder.clone(), what, is_cgroup: false });
+        }
+        Self { history: Some(usage), ..self }
     }
 
     /// Removes what is still free, and logs each item as a receipt. Returns them.

@@ -9,6 +9,7 @@ pub mod presets;
 pub mod schema;
 pub mod services;
 pub mod suggest;
+mod suggest_files;
 
 /// How many programs a report names for one destination. A run chooses the names, so there may be any number.
 const MAX_TRIGGERS: usize = 16;

@@ -90,14 +90,15 @@ fn rules() -> Value {
             "optional": flag("Stops no run when the path is missing."),
             "git_ignored": flag("Hides only files that git ignores, and that were there before the run."),
         }))),
-        "test": requiring("host", mapping("A connection or request to decide.", json!({
+        "test": mapping("A connection, a request or a command to decide.", json!({
+            "command": text("A command line, in place of a host."),
             "host": text("A name or an address, with `:PORT` if you like."),
             "port": { "description": "443 if left out.", "type": "integer", "minimum": 1, "maximum": 65535 },
             "process": text("The full path of the program that connects."),
             "method": text("The request's HTTP method."),
             "path": text("The request's path."),
             "comment": comment,
-        }))),
+        })),
     })
 }
 
@@ -116,8 +117,12 @@ fn sections() -> Value {
             "allow": texts("Names or globs that pass."),
             "deny": texts("Names or globs that pass only if `allow` gives the exact name."),
         })),
-        "commands": mapping("The programs that may run. With no such section, all may.", json!({
-            "allow": texts("Names or paths, besides the command that you start and its interpreters."),
+        "commands": mapping("What a run may execute.", json!({
+            "allow": texts("The only programs that may run, besides the command that you start and its interpreters."),
+            "deny": texts("Patterns, such as \"git push *\", of commands that fail."),
+            "ask": texts("Patterns of commands that wait for a person's answer."),
+            "approved": texts("Commands, word for word, that `ask` does not hold."),
+            "rate": text("How many programs a run may start, such as 600/m."),
         })),
         "limits": mapping("What a run may use.", json!({
             "memory": size("Memory, such as 512M or 2G."),

@@ -1,16 +1,27 @@
 //! From the log to the smallest rules that would have let the denied and audited connections pass.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet, btree_map::Entry};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet, btree_map::Entry},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::MAX_TRIGGERS;
+use super::{
+    MAX_TRIGGERS,
+    suggest_files::{MissedFile, Offer, offer},
+};
 use crate::{
-    audit::{Event, Ruling},
+    audit::{Event, Payload, Ruling},
+    config::Home,
     net::{Host, PortSet, Protocol, Target},
-    os::{fingerprint, text::counted},
-    policy::{Action, Basis, Builtin, Draft, HostPattern, MAIN, NewRule, Outcome, Policy, Reason},
+    os::{
+        fingerprint,
+        text::{counted, printable, shell_word},
+    },
+    policy::{Access, Action, Basis, Builtin, Draft, HostPattern, MAIN, NewRule, Outcome, Policy, Reason},
+    sandbox::view::View,
 };
 
 const HEADER: &str =
@@ -24,6 +35,10 @@ pub struct Suggestions {
     pub rules: Vec<Suggestion>,
     /// Names that were looked up and never connected to, so that no port is known.
     pub only_looked_up: BTreeSet<String>,
+    /// The host's files that audited runs looked for, and were not given.
+    pub files: Vec<MissedFile>,
+    /// How many more of them are not offered, since they may hold secrets.
+    pub withheld_files: usize,
     /// Older denials, for which there was no room.
     pub left_out: u64,
 }
@@ -44,16 +59,30 @@ pub struct Collector<'p> {
     wanted: BTreeMap<(Target, Option<(String, String)>), Suggestion>,
     /// Refused by a guard, an address rule or a person, which no suggested rule may undo.
     refused: HashSet<u64>,
+    /// Each path, with the program that looked for it.
+    missed: BTreeMap<PathBuf, String>,
     suggestions: Suggestions,
 }
 
 impl<'p> Collector<'p> {
     pub fn new(policy: &'p Policy) -> Self {
-        Self { policy, wanted: BTreeMap::new(), refused: HashSet::new(), suggestions: Suggestions::default() }
+        Self {
+            policy,
+            wanted: BTreeMap::new(),
+            refused: HashSet::new(),
+            missed: BTreeMap::new(),
+            suggestions: Suggestions::default(),
+        }
     }
 
     /// Keeps only what the default refused then, and would still refuse now.
     pub fn add(&mut self, event: &Event) {
+        if let Payload::File { path, trigger } = &event.payload
+            && *event.sandbox == *self.policy.name
+            && self.missed.len() < MAX_SUGGESTIONS
+        {
+            self.missed.insert(path.into(), trigger.clone());
+        }
         let Some((attempt, ruling)) = event.decision().filter(|_| *event.sandbox == *self.policy.name) else {
             return;
         };
@@ -90,6 +119,26 @@ impl<'p> Collector<'p> {
             suggestion.triggers.insert(attempt.trigger.clone());
         }
         suggestion.count += event.count;
+    }
+
+    pub fn has_missed_files(&self) -> bool {
+        !self.missed.is_empty()
+    }
+
+    /// `view` is what a run would see now.
+    pub fn offer_files(&mut self, view: &View, home: &Home) {
+        let files = &mut self.suggestions.files;
+        for (path, trigger) in std::mem::take(&mut self.missed) {
+            match offer(&path, view, home) {
+                Offer::Path(path)
+                    if files.iter().all(|earlier| !Path::new(&path).starts_with(&earlier.path)) =>
+                {
+                    files.push(MissedFile { path, trigger })
+                }
+                Offer::Withheld => self.suggestions.withheld_files += 1,
+                _ => {}
+            }
+        }
     }
 
     /// One suggestion for each host and request, with all of its ports.
@@ -137,11 +186,30 @@ impl Suggestions {
                 format!("# {count} older denials are left out, past the limit of {MAX_SUGGESTIONS} rules.\n")
             }
         };
-        format!("{HEADER}allow:{}\n{rules}{lookups}{left_out}", if rules.is_empty() { " []" } else { "" })
+        // An include can't grant a file, so these are commands, in comments.
+        let offered = self.files.iter().map(|MissedFile { path, trigger }| {
+            format!(
+                "# {} looked for a file: openshell policy allow --path {}\n",
+                printable(trigger),
+                shell_word(path)
+            )
+        });
+        let withheld = (self.withheld_files > 0).then(|| {
+            format!(
+                "# Not offered, since they may hold secrets: {}. `logs policy --all` names them.\n",
+                counted(self.withheld_files, "path")
+            )
+        });
+        let files: String = offered.chain(withheld).collect();
+        format!(
+            "{HEADER}allow:{}\n{rules}{lookups}{files}{left_out}",
+            if rules.is_empty() { " []" } else { "" }
+        )
     }
 
-    /// Appends the rules to the sandbox's file of suggestions, and lists that.
+    /// Appends the rules to the sandbox's file of suggestions, and lists that. Files are granted in its own, read-only.
     pub fn apply(&self, draft: &mut Draft) -> Result<()> {
+        self.files.iter().try_for_each(|file| draft.add_path(&file.path, Access::Read))?;
         if self.rules.is_empty() {
             return Ok(());
         }

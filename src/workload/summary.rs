@@ -45,6 +45,12 @@ pub struct Tally {
     undelivered: Vec<(String, String)>,
 }
 
+impl Summary {
+    pub fn denied(&self) -> u64 {
+        self.others + self.denials.iter().map(|denial| denial.count).sum::<u64>()
+    }
+}
+
 impl Tally {
     /// `first` describes the denial, if it is the first to this destination.
     pub fn add_denial(&mut self, destination: Destination, first: impl FnOnce() -> Denial) {

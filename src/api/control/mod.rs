@@ -14,7 +14,7 @@ pub use registration::Registration;
 use serde::{Deserialize, Serialize};
 pub use server::Server;
 
-use crate::{audit::Event, authorize::Scope, config::Home, os::text::short_hash, workload::RunInfo};
+use crate::{audit::Event, authorize::Scope, config::Home, exec, os::text::short_hash, workload::RunInfo};
 
 /// The gateway's second socket, which outlasts the deletion of `state/`. No run shares its network namespace.
 fn abstract_address(home: &Home) -> io::Result<SocketAddr> {
@@ -31,6 +31,9 @@ pub enum Request {
     Register {
         info: RunInfo,
         fingerprint: Option<u64>,
+        /// With it, the last descriptor is a channel to process 1.
+        #[serde(default)]
+        supervision: Option<Box<exec::Setup>>,
     },
     /// Answered with the run's `Summary`.
     Finish {

@@ -1,6 +1,7 @@
 //! Keeps a run registered with the gateway, and starts another gateway if that one dies.
 
 use std::{
+    os::fd::AsFd,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -14,7 +15,9 @@ use parking_lot::Mutex;
 use crate::{
     api::control::{Client, Request, Shutdown},
     config::Home,
-    jailer::handoff::Handoff,
+    exec,
+    jailer::{handoff::Handoff, protocol::InitRequest},
+    os::{Traced, channel::Channel},
     workload::{RunInfo, Summary},
 };
 
@@ -27,6 +30,8 @@ pub struct Registration {
     arguments: Vec<String>,
     info: RunInfo,
     handoff: Handoff,
+    /// For a run whose commands are supervised, with the way to its process 1.
+    supervision: Option<(exec::Setup, Channel)>,
     /// Locked through each attempt to register, so that none comes after the end.
     finished: Mutex<bool>,
     /// A gateway has gone, and its count of denials with it.
@@ -42,6 +47,7 @@ impl Registration {
         info: RunInfo,
         fingerprint: u64,
         handoff: Handoff,
+        supervision: Option<(exec::Setup, Channel)>,
         stopped: impl Fn() -> bool + Send + 'static,
     ) -> Result<Arc<Self>> {
         let registration = Arc::new(Self {
@@ -49,6 +55,7 @@ impl Registration {
             arguments: arguments.into(),
             info,
             handoff,
+            supervision,
             finished: Mutex::new(false),
             interrupted: AtomicBool::new(false),
         });
@@ -82,10 +89,19 @@ impl Registration {
     }
 
     fn register(&self, client: Client, fingerprint: Option<u64>) -> Result<Client> {
+        let (for_gateway, for_init) = Channel::pair()?;
+        let (supervision, init) =
+            self.supervision.as_ref().map(|(setup, init)| (setup.clone().into(), init)).unzip();
+        let mut descriptors = self.handoff.descriptors();
+        descriptors.extend(init.map(|_| for_gateway.as_fd()));
         client.ask_with::<()>(
-            &Request::Register { info: self.info.clone(), fingerprint },
-            &self.handoff.descriptors(),
+            &Request::Register { info: self.info.clone(), fingerprint, supervision },
+            &descriptors,
         )?;
+        // This fails only if the run has ended.
+        init.map(|init| {
+            init.send(&InitRequest::Gateway, &[for_init.as_fd()]).traced("introducing the gateway")
+        });
         Ok(client)
     }
 

@@ -111,14 +111,15 @@ impl Server {
         &self,
         channel: &Arc<Channel>,
         request: Request,
-        descriptors: Vec<OwnedFd>,
+        mut descriptors: Vec<OwnedFd>,
     ) -> std::io::Result<()> {
         let runtime = &self.runtime;
         match request {
-            Request::Register { info, fingerprint } => {
+            Request::Register { info, fingerprint, supervision } => {
+                let supervision = supervision.and_then(|setup| Some((*setup, descriptors.pop()?.into())));
                 let (id, mut registered) = (info.id.clone(), self.registered.lock());
                 let result = Handoff::from_descriptors(info.capture, descriptors)
-                    .and_then(|handoff| runtime.register(info, fingerprint, handoff));
+                    .and_then(|handoff| runtime.register(info, fingerprint, handoff, supervision));
                 channel.answer(result.map(|()| drop(registered.insert(id, channel.clone()))), &[])
             }
             Request::Finish { run, how } => {

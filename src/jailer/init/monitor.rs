@@ -17,6 +17,7 @@ use rustix::{
     stdio,
 };
 
+use super::supervisor::Enrolment;
 use crate::{
     jailer::protocol::{CommandControl, CommandStatus, RESOURCES, Spawn},
     os::{
@@ -28,11 +29,11 @@ use crate::{
     },
 };
 
-pub fn run(channel: &Channel) -> i32 {
-    i32::from(watch(channel).or_else(|error| channel.answer::<()>(Err(error), &[])).is_err())
+pub fn run(channel: &Channel, enrolment: Option<&Enrolment>) -> i32 {
+    i32::from(watch(channel, enrolment).or_else(|error| channel.answer::<()>(Err(error), &[])).is_err())
 }
 
-fn watch(channel: &Channel) -> Result<()> {
+fn watch(channel: &Channel, enrolment: Option<&Enrolment>) -> Result<()> {
     let (spawn, mut stdio) = channel.receive::<Spawn>()?;
     raw::set_ignored(Signal::SIGCHLD, false);
     process::setsid()?;
@@ -48,7 +49,7 @@ fn watch(channel: &Channel) -> Result<()> {
     channel.receive::<CommandControl>()?;
 
     let children = SignalReader::new(&[Signal::SIGCHLD])?;
-    let command = raw::fork(|| execute(&spawn, &stdio, terminal.as_ref())).context("fork")?;
+    let command = raw::fork(|| execute(&spawn, &stdio, terminal.as_ref(), enrolment)).context("fork")?;
     // The command does the same, and it is enough that one of the two comes first.
     process::setpgid(Pid::from_raw(command), Pid::from_raw(command)).ok();
     drop(stdio);
@@ -91,7 +92,12 @@ fn open_terminal() -> Result<(OwnedFd, OwnedFd)> {
 }
 
 /// Returns only if the command could not be started, with the status that `env` would give.
-fn execute(spawn: &Spawn, stdio: &[OwnedFd], terminal: Option<&OwnedFd>) -> i32 {
+fn execute(
+    spawn: &Spawn,
+    stdio: &[OwnedFd],
+    terminal: Option<&OwnedFd>,
+    enrolment: Option<&Enrolment>,
+) -> i32 {
     let prepare = || {
         process::setpgid(None, None)?;
         terminal.map_or(Ok(()), |terminal| rustix::termios::tcsetpgrp(terminal, process::getpid()))?;
@@ -99,7 +105,7 @@ fn execute(spawn: &Spawn, stdio: &[OwnedFd], terminal: Option<&OwnedFd>) -> i32 
             anyhow::bail!("standard input, output or error is missing")
         };
         stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(errors))?;
-        raw::close_others(&[]);
+        raw::close_others(enrolment.map(|enrolment| enrolment.channel.as_fd()).as_slice());
         process::umask(Mode::from(spawn.umask));
         for (resource, soft) in
             spawn.limits.iter().filter_map(|(index, soft)| Some((*RESOURCES.get(*index)?, *soft)))
@@ -112,6 +118,7 @@ fn execute(spawn: &Spawn, stdio: &[OwnedFd], terminal: Option<&OwnedFd>) -> i32 
         signals::unblock_all()?;
         std::env::set_current_dir(&spawn.folder)
             .with_context(|| format!("entering {}", spawn.folder.display()))?;
+        enrolment.map_or(Ok(()), Enrolment::enrol)?;
         spawn.arguments.split_first().context("there is no command")
     };
     let (message, status) = match prepare() {

@@ -10,7 +10,8 @@ use crate::{
 };
 
 /// What would loosen the user's own settings: the keys, and the value if only one would.
-const NOT_FOR_PROJECTS: [(&[&str], Option<&str>); 7] = [
+const NOT_FOR_PROJECTS: [(&[&str], Option<&str>); 8] = [
+    (&["commands", "approved"], None),
     (&["sandbox"], None),
     (&["extends"], None),
     (&["network", "include"], None),
@@ -137,7 +138,7 @@ impl Loader<'_> {
             policy.env.rules.extend(sections::env(reader, node, layer));
         }
         if let Some(node) = root.get("commands") {
-            policy.commands.get_or_insert_default().extend(sections::commands(reader, node));
+            sections::commands(reader, node, layer, policy);
         }
         if let Some(node) = fields.get("limits") {
             let (limits, given) = (&mut policy.limits, sections::limits(reader, node));

@@ -41,10 +41,10 @@ pub mod keys {
     pub const PATH: &[&str] = &["path", "mode", "optional", "comment"];
     pub const DENIED_PATH: &[&str] = &["path", "optional", "git_ignored", "comment"];
     pub const ENV: &[&str] = &["allow", "deny"];
-    pub const COMMANDS: &[&str] = &["allow"];
+    pub const COMMANDS: &[&str] = &["allow", "deny", "ask", "approved", "rate"];
     pub const LIMITS: &[&str] = &["memory", "processes", "cpu", "tmp"];
     pub const TESTS: &[&str] = &["allow", "deny", "ask"];
-    pub const TEST: &[&str] = &["host", "port", "process", "method", "path", "comment"];
+    pub const TEST: &[&str] = &["host", "port", "process", "method", "path", "command", "comment"];
 }
 
 struct Loader<'f> {

@@ -5,7 +5,10 @@ use std::num::NonZero;
 use super::{keys, rule};
 use crate::{
     net::Target,
-    policy::{Action, Env, EnvRule, Expectation, Globs, Layer, Limits, Listed, Probe},
+    policy::{
+        Action, CommandRule, Env, EnvRule, Expectation, Globs, Invocation, Layer, Limits, Listed, Policy,
+        Probe, Rate, Tested,
+    },
     yaml::{Node, Reader, Source},
 };
 
@@ -39,9 +42,27 @@ fn env_rule(action: Action, text: &str, layer: Layer, source: Source) -> Result<
     pattern.add(text, &[text], action == Action::Deny).map(|()| EnvRule { action, pattern, layer, source })
 }
 
-pub fn commands(reader: &mut Reader, node: &Node) -> Vec<Listed> {
+pub fn commands(reader: &mut Reader, node: &Node, layer: Layer, policy: &mut Policy) {
     let fields = reader.fields(node, "`commands`", keys::COMMANDS);
-    listed(reader, fields.list("allow"), "a command")
+    // An empty section is an empty list of what may run.
+    if fields.has("allow") || node.entries().next().is_none() {
+        policy.commands.get_or_insert_default().extend(listed(reader, fields.list("allow"), "a command"));
+    }
+    let rules = &mut policy.command_rules;
+    for (key, action) in [("deny", Action::Deny), ("ask", Action::Ask)] {
+        for node in fields.list(key) {
+            let pattern = reader.value(node, "command pattern", "\"git push *\"");
+            rules.rules.extend(pattern.map(|pattern| CommandRule {
+                action,
+                pattern,
+                layer,
+                source: reader.source(node),
+            }));
+        }
+    }
+    let command = |node| reader.value::<Invocation>(node, "command", "\"git push origin main\"");
+    rules.approved.extend(fields.list("approved").iter().filter_map(command).map(|command| command.words));
+    rules.rates.extend(fields.get("rate").and_then(|node| reader.value::<Rate>(node, "`rate`", "600/m")));
 }
 
 pub fn listed(reader: &mut Reader, nodes: &[Node], what: &str) -> Vec<Listed> {
@@ -91,9 +112,15 @@ pub fn tests(reader: &mut Reader, node: &Node) -> Vec<Expectation> {
         .flat_map(|(key, action)| fields.list(key).iter().map(move |node| (node, action)));
     nodes
         .filter_map(|(node, action)| {
-            Some(Expectation { action, probe: probe(reader, node)?, source: reader.source(node) })
+            Some(Expectation { action, subject: tested(reader, node)?, source: reader.source(node) })
         })
         .collect()
+}
+
+fn tested(reader: &mut Reader, node: &Node) -> Option<Tested> {
+    let Some(command) = node.get("command") else { return probe(reader, node).map(Tested::Connection) };
+    reader.fields(node, "a test of a command", &["command", "comment"]);
+    reader.value(command, "command", "\"git push origin main\"").map(Tested::Command)
 }
 
 fn probe(reader: &mut Reader, node: &Node) -> Option<Probe> {

@@ -16,8 +16,8 @@ use super::{
     subjects::{Kind, Subject},
 };
 use crate::{
+    credentials::secrets::without_userinfo,
     os::paths::{RealPath, rebase},
-    project::secrets::without_userinfo,
 };
 
 /// What is known of who changed a subject on the host.

@@ -10,8 +10,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use anyhow::Result;
+use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -81,14 +81,17 @@ struct Index {
 }
 
 impl Watcher {
-    /// Call it while this process has one thread, and before the run's command starts.
-    pub fn start(mut session: Session, init: u32, late_matches: LateMatches) -> Result<Channel> {
-        let init =
-            pidfd_open(Pid::from_raw(init as i32).context("the run has no process 1")?, PidfdFlags::empty())?;
+    /// Call it while this process has one thread, and before the run's command starts. `init` becomes readable when
+    /// the run has ended. Returns the way to the watcher, and its pidfd.
+    pub fn start(
+        mut session: Session,
+        init: OwnedFd,
+        late_matches: LateMatches,
+    ) -> Result<(Channel, OwnedFd)> {
         let (ours, channel) = Channel::pair()?;
         let (locks, session) = (std::mem::take(&mut session.locks), &mut session);
         wait_for_file_times_to_pass(session.began);
-        raw::fork(move || {
+        let watcher = raw::fork(move || {
             if os::leave_terminal().traced("leaving the terminal").is_none() {
                 return 1;
             }
@@ -108,7 +111,7 @@ impl Watcher {
             Self { channel, init, walk: Walk::new(true), index, taken_back, report }.run(session);
             0
         })?;
-        Ok(ours)
+        Ok((ours, os::open_process(watcher)?))
     }
 
     fn run(mut self, session: &mut Session) {

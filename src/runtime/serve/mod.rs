@@ -18,6 +18,7 @@ use tokio::{net::UdpSocket, task::JoinSet};
 
 use crate::{
     capture::{Capture, Sockets},
+    exec::Commands,
     os::Traced,
     policy::Policy,
     proxy::Proxy,
@@ -26,6 +27,8 @@ use crate::{
 
 pub struct ServedRun {
     pub workload: Arc<Workload>,
+    /// `None` if nobody watches what the run executes.
+    pub commands: Option<Commands>,
     proxy: Arc<Proxy>,
     /// The proxy port has none.
     captured: Option<Captured>,
@@ -63,6 +66,7 @@ impl ServedRun {
         Ok((
             Self {
                 workload,
+                commands: None,
                 proxy: proxy.clone(),
                 captured: Some(Captured { capture, listeners, dns, drops }),
             },
@@ -82,12 +86,13 @@ impl ServedRun {
         let mut tasks = JoinSet::new();
         tasks.spawn(Listener::new(listener, proxy, &workload)?.serve_explicit(token));
         tasks.spawn(reaper::watch(workload.clone()));
-        Ok((Self { workload, proxy: proxy.clone(), captured: None }, tasks))
+        Ok((Self { workload, commands: None, proxy: proxy.clone(), captured: None }, tasks))
     }
 
     /// Puts a policy in force, and ends the connections that it denies. Returns how many.
     pub fn set_policy(&self, policy: &Arc<Policy>) -> anyhow::Result<usize> {
         let ended = self.proxy.authorizer.set_policy(&self.workload, policy);
+        self.commands.iter().for_each(|commands| commands.set_policy(policy));
         if let Some(captured) = &self.captured {
             captured.capture.set_host_ports(&policy.network.host_ports())?;
         }
@@ -115,6 +120,7 @@ impl ServedRun {
 
     /// Writes out what is outstanding, and sums up the run so far.
     pub fn wind_down(&self) -> Summary {
+        self.commands.iter().for_each(Commands::finish);
         if let Some(captured) = &self.captured {
             captured.drops.report_outstanding();
             captured.dns.log_due(true);

@@ -22,9 +22,9 @@ use super::{
     view::{HostContext, View},
 };
 use crate::{
+    credentials::secrets,
     os::{Traced, channel::Channel, paths::read_small},
     policy::{Policy, Setup},
-    project::secrets,
 };
 
 /// Which registries a package manager uses, and which versions a version manager does.

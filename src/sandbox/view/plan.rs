@@ -76,6 +76,7 @@ pub fn of(tree: &MountTree, policy: &Policy, id: &str, account: &Account) -> Pla
             .collect(),
         executables: None,
         masks_later: false,
+        supervision: None,
     }
 }
 

@@ -17,7 +17,8 @@ use crate::{
     audit::{Event, Reader},
     net::Target,
     os::paths::{rebase, tidy},
-    policy::{Access, Action, HomeKind, Layer, Outcome, Policy, PolicySet},
+    os::text::shell_line,
+    policy::{Access, Action, CommandRules, HomeKind, Layer, Outcome, Policy, PolicySet, Rate},
 };
 
 /// The destinations that a replay lists. The newest are kept.
@@ -180,6 +181,11 @@ fn others(a: &Policy, b: &Policy) -> Vec<(&'static str, String)> {
         _ => {}
     }
     found.extend(
+        command_gains(&a.command_rules, &b.command_rules)
+            .filter(|_| !b.file.is_empty())
+            .map(|what| ("commands", what)),
+    );
+    found.extend(
         new_in(&a.providers, &b.providers)
             .into_iter()
             .map(|name| ("providers", format!("the key of {name}"))),
@@ -230,6 +236,22 @@ fn replay(policies: [&Policy; 2], event: &Event, changed: &mut Changed) {
         replayed.triggers.insert(attempt.trigger.clone());
     }
     replayed.count += event.count;
+}
+
+/// It compares patterns by their text, so one that is only reworded shows as a gain and a loss.
+fn command_gains(old: &CommandRules, new: &CommandRules) -> impl Iterator<Item = String> {
+    let loosened = old.rules.iter().filter_map(|rule| {
+        let same = new.rules.iter().filter(|other| other.pattern.to_string() == rule.pattern.to_string());
+        match same.map(|other| other.action).min() {
+            None => Some(rule.pattern.to_string()),
+            Some(action) => (action > rule.action).then(|| format!("{}, after asking", rule.pattern)),
+        }
+    });
+    let approved = new.approved.iter().filter(|words| !old.approved.contains(words));
+    let is_kept =
+        |rate: &&Rate| new.rates.iter().any(|other| other.count <= rate.count && other.period >= rate.period);
+    let rates = old.rates.iter().filter(move |rate| !is_kept(rate)).map(|rate| format!("more than {rate}"));
+    loosened.chain(approved.map(|words| format!("{}, without asking", shell_line(words)))).chain(rates)
 }
 
 #[cfg(test)]

@@ -1,12 +1,16 @@
 //! A developer's day under the default policy: an ordinary account, dotfiles, and a repository in `~/src/app`.
 
+mod command_record;
+mod command_rules;
 mod git;
 mod hidden;
 mod homes;
 mod host_executes;
 mod layers;
+mod runs;
 mod setup;
 mod signing;
+mod undo;
 
 use std::fs;
 use std::ops::Deref;
@@ -55,6 +59,16 @@ impl Developer {
         let mut shell = self.inside(script).spawn();
         shell.expect("ready\n");
         shell
+    }
+
+    /// `openshell LINE --json`, in the project.
+    pub fn report(&self, line: &str) -> serde_json::Value {
+        self.here(line).arg("--json").json()
+    }
+
+    /// The newest of `openshell runs`.
+    pub fn last_run(&self) -> serde_json::Value {
+        self.report("runs").as_array().unwrap().last().cloned().unwrap_or_default()
     }
 
     /// A file of the project, or nothing if it is missing.

@@ -39,6 +39,12 @@ pub fn has_token(text: &str) -> bool {
     words.any(is_token) || text.to_ascii_lowercase().contains("authorization:")
 }
 
+/// Whether a file's text seems to hold a key, a password or a setting that is named like one.
+pub fn has_secret(text: &str) -> bool {
+    text.contains("PRIVATE KEY")
+        || text.lines().any(|line| names_secret(line) || without_userinfo(line) != line)
+}
+
 /// Removes the user and the password from each URL. An SSH URL keeps its user, which it needs.
 pub fn without_userinfo(text: &str) -> String {
     let mut parts = text.split("://");
