@@ -66,6 +66,8 @@ pub struct Root {
     pub path: PathBuf,
     /// What the run can't write beneath it. Such a folder is left out, and a change to such a file is not the run's.
     pub read_only: BTreeSet<PathBuf>,
+    /// Made only to be mounted over, and so not in a snapshot while they are empty.
+    pub mount_points: BTreeSet<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

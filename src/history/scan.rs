@@ -160,7 +160,11 @@ impl Scan<'_> {
             },
             _ => return Ok(None),
         };
-        Ok(Some(Listed { entry: Entry { name, mode, uid: found.st_uid, gid: found.st_gid, content }, work }))
+        let listed =
+            Listed { entry: Entry { name, mode, uid: found.st_uid, gid: found.st_gid, content }, work };
+        let is_mount_point = || self.root.mount_points.contains(&folder_path.join(listed.entry.name()));
+        let is_ignored = !self.root.mount_points.is_empty() && listed.is_empty() && is_mount_point();
+        Ok((!is_ignored).then_some(listed))
     }
 
     fn file(&self, stat: Stat, folder_path: &Path, last: Option<&Entry>) -> (Content, Work) {
@@ -273,6 +277,18 @@ impl Scan<'_> {
             }
         }
         Ok(())
+    }
+}
+
+impl Listed {
+    fn is_empty(&self) -> bool {
+        static EMPTY_TREE: LazyLock<Id> = LazyLock::new(|| Id::of(&super::tree::encode(&[])));
+        match (&self.entry.content, &self.work) {
+            (_, Work::Folder(children)) => children.is_empty(),
+            (Content::Folder(tree), _) => *tree == *EMPTY_TREE,
+            (Content::File { stat, .. }, _) => stat.size == 0,
+            _ => false,
+        }
     }
 }
 

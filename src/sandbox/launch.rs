@@ -16,14 +16,14 @@ use super::{
     recorder::Order,
     recording::Recording,
     run_socket::RunSocket,
-    view::{Bind, HostContext, View},
+    view::{Bind, HostContext},
 };
 use crate::{
     api::control::Registration,
     config::Home,
     credentials::Redactor,
     exec,
-    history::{Began, Ending, History, Line},
+    history::{Began, Ending, History, Line, Root},
     jailer::{
         handoff::Handoff,
         protocol::{Backend, Built, InitRequest, Job},
@@ -71,9 +71,11 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
     let jailer = Arc::new(backend.settle(&policy.limits)?);
     check_programs_are_visible(&policy, jailer.backend)?;
     let redactor = Redactor::new(home, std::env::vars_os().chain(options.variables.clone()));
+    let roots = view
+        .writable_grants(&session.as_ref().map(|session| session.mount_points.clone()).unwrap_or_default());
     // The first snapshot is taken while the jailer builds the run.
     let recording =
-        Recording::begin(&options.history, &beginning(&options, &context, &policy, &view, &redactor))
+        Recording::begin(&options.history, &beginning(&options, &context, &policy, roots, &redactor))
             .inspect_err(|error| {
                 tell(vec![format!("this run has no record, and can't be undone: {error:#}")])
             })
@@ -198,7 +200,7 @@ fn beginning(
     options: &Options,
     context: &HostContext,
     policy: &Policy,
-    view: &View,
+    roots: Vec<Root>,
     redactor: &Redactor,
 ) -> Began {
     let words: Vec<_> = options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
@@ -208,7 +210,7 @@ fn beginning(
         sandbox: policy.name.to_string(),
         project: context.project.as_ref().map(|project| project.root.clone()),
         command: redactor.words(&words),
-        roots: view.writable_grants(),
+        roots,
         undoes: None,
     }
 }

@@ -43,6 +43,15 @@ fn held_connections_are_answered() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn held_commands_are_answered() {
+    let lab = lab(&[]);
+    lab.policy("filesystem: {allow: [{path: \".\", mode: rw}]}\ncommands:\n  ask: [touch]");
+    browse(&lab, "command");
+    assert!(lab.work.join("yes").exists() && !lab.work.join("<b>no").exists());
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn the_panels_show_the_policy_processes_connections_and_rules() {
     browse(&lab(&["good.example.com", "idle.example.com"]), "panels");
 }

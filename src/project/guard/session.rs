@@ -54,6 +54,8 @@ pub struct Session {
     /// The project's own, as opposed to those that a walk finds.
     pub(super) anchors: Vec<Anchor>,
     pub covers: Vec<Cover>,
+    /// What has been made on the host for this run's covers, or another's.
+    pub mount_points: BTreeSet<PathBuf>,
     /// When the covers were ready.
     pub(super) began: Time,
     /// Folders beneath `copies` that are not this run's to see.
@@ -66,8 +68,8 @@ impl Session {
     /// `folder` is where the run starts.
     pub fn begin(scope: Scope, folder: &Path, protection: &dyn Fn(&Path) -> Protection) -> Result<Self> {
         let (store, anchors) = (scope.store.clone(), own_anchors(&scope.root, folder));
-        let mut session =
-            Self { scope, anchors, covers: Vec::new(), began: 0, others: Vec::new(), locks: Vec::new() };
+        let (covers, mount_points, others, locks) = Default::default();
+        let mut session = Self { scope, anchors, covers, mount_points, began: 0, others, locks };
         store.update(|ledger| {
             let mut busy = Vec::new();
             for StoredPath(root) in ledger.roots.keys() {
@@ -79,6 +81,7 @@ impl Session {
             }
             session.cover(ledger, subjects, &busy, protection)?;
             session.began = contents::now();
+            session.mount_points = ledger.mount_points.iter().map(|point| point.0.clone()).collect();
             for root in &session.scope.writable {
                 let lock = store.lock_file(&slot(root))?;
                 lock.lock_shared()?;

@@ -21,7 +21,7 @@ pub const SYSTEM: &[&str] = &[
     "/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/etc/ld-musl-*",
     "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem", "/etc/ssl/openssl.cnf", "/etc/ca-certificates",
     "/etc/pki/ca-trust", "/etc/pki/java", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf",
-    "/etc/crypto-policies", "/var/lib/ca-certificates",
+    "/etc/crypto-policies", "/etc/gnutls", "/var/lib/ca-certificates",
     "/etc/localtime", "/etc/timezone", "/etc/locale.alias", "/etc/os-release", "/etc/debian_version", "/etc/group",
     "/etc/services", "/etc/protocols", "/etc/gai.conf", "/etc/mime.types", "/etc/magic", "/etc/shells",
     "/etc/profile", "/etc/bash.bashrc", "/etc/bashrc", "/etc/zsh", "/etc/inputrc", "/etc/terminfo", "/etc/vim",

@@ -194,7 +194,7 @@ fn the_users_own_changes_stay() {
     eventually("the run sees them", || {
         shell.ask("cat .vscode/tasks.json .git/hooks/pre-commit") == "newmine 0"
     });
-    assert_eq!(shell.wait().stderr, "");
+    assert_eq!(guard_notes(&shell.wait()), [""; 0]);
     let kept =
         "cat .vscode/tasks.json .git/hooks/pre-commit inner/.git/hooks/pre-commit; git config core.pager";
     assert_eq!(developer.outside(kept).ok(), "newminemine\nmine");
@@ -255,7 +255,7 @@ fn a_worktree_or_a_repository_that_the_user_brings_during_a_run_keeps_its_files(
         developer.put("../second/.claude/settings.local.json", text);
         assert_eq!(developer.inside("true").dir(developer.home.join("src/second")).exits(0).stderr, "");
     }
-    assert_eq!(shell.wait().stderr, "");
+    assert_eq!(guard_notes(&shell.wait()), [""; 0]);
     let kept = "cat ../second/.claude/*; cd old; cat .git/hooks/pre-push .mcp.json; git config core.pager";
     assert_eq!(developer.outside(kept).ok(), "twomine\nmine\nmine");
 }
@@ -303,4 +303,9 @@ fn a_copy_that_is_too_large_blocks_nothing_else() {
     developer.here("accept --yes").exits(0).says("can only be discarded").says("released 1 change");
     developer.here("accept --discard --yes").ok();
     assert_eq!(developer.inside("ls .opencode; touch .opencode/a").ok(), "a");
+}
+
+/// What `run` said, less its summary of the changes.
+fn guard_notes(output: &lab::Output) -> Vec<&str> {
+    output.stderr.lines().filter(|line| !line.contains("changed: ") && !line.contains("overlapped")).collect()
 }
