@@ -7,9 +7,10 @@ use anyhow::{Result, ensure};
 use crate::shell;
 
 /// Each target, with its dictionary and the folders that it starts from.
-const TARGETS: [(&str, &str, &[&str]); 13] = [
+const TARGETS: [(&str, &str, &[&str]); 14] = [
     ("dns", "wire", &["fuzz/seeds/dns"]),
     ("edit", "files", &["policies/presets", "tests/e2e/fixtures"]),
+    ("history", "files", &["fuzz/seeds/history"]),
     ("http", "wire", &["fuzz/seeds/http"]),
     ("import", "files", &["tests/e2e/fixtures"]),
     ("keys", "wire", &["fuzz/seeds/keys"]),

@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod dns;
+mod history;
 mod inspect;
 mod machine;
 mod memory;
@@ -54,6 +55,8 @@ enum Group {
     StartUp,
     Rootless,
     Projects,
+    Snapshots,
+    Supervision,
     Reload,
     Dns,
     Memory,
@@ -84,6 +87,8 @@ impl Group {
             Self::StartUp => start_up::measure(bench),
             Self::Rootless => rootless::measure(bench),
             Self::Projects => projects::measure(bench),
+            Self::Snapshots => history::snapshots(bench),
+            Self::Supervision => history::supervision(bench),
             Self::Reload => rules::reload(bench),
             Self::Dns => dns::measure(bench),
             Self::Memory => memory::measure(bench),

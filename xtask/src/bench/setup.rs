@@ -22,14 +22,21 @@ const PEERS: &[Need] = &[
     ("socat", "socat"),
     ("ripgrep", "rg"),
 ];
-const TOOLS: &[Need] =
-    &[("strace", "strace"), ("linux-perf", "perf"), ("wrk", "wrk"), ("curl", "curl"), ("openssl", "openssl")];
+const TOOLS: &[Need] = &[
+    ("strace", "strace"),
+    ("linux-perf", "perf"),
+    ("wrk", "wrk"),
+    ("curl", "curl"),
+    ("openssl", "openssl"),
+    ("gcc", "cc"),
+];
 const SANDBOX_RUNTIME: &str = "@anthropic-ai/sandbox-runtime@0.0.84";
+const NONO: &str = "nono-cli@0.81.0";
 
 pub struct Programs {
     pub openshell: PathBuf,
     pub load: PathBuf,
-    /// The prefix that holds sandbox-runtime and its Node.
+    /// The prefix that holds nono, and sandbox-runtime with its Node.
     pub npm: PathBuf,
 }
 
@@ -38,7 +45,9 @@ impl Programs {
     pub fn prepare(openshell: Option<PathBuf>) -> Result<Self> {
         let npm = env::home_dir().context("HOME is not set")?.join(".cache/openshell-bench");
         packages::provide(packages::LAB)?;
-        for installed in [packages::provide(&[PEERS, TOOLS].concat()), install_sandbox_runtime(&npm)] {
+        for installed in
+            [packages::provide(&[PEERS, TOOLS].concat()), install_sandbox_runtime(&npm), install_nono(&npm)]
+        {
             if let Err(error) = installed {
                 eprintln!("warning: {error:#}");
             }
@@ -53,7 +62,7 @@ impl Programs {
         let peers = ["nginx", "haproxy", "squid", "dnsmasq-base", "mitmproxy", "bubblewrap"];
         let debian = Command::new("dpkg-query").args(["-Wf", format]).args(peers).output();
         let debian = debian.map(|output| output.stdout).unwrap_or_default();
-        format!("Peers: {}{SANDBOX_RUNTIME}.", String::from_utf8_lossy(&debian))
+        format!("Peers: {}{SANDBOX_RUNTIME}, {NONO}.", String::from_utf8_lossy(&debian))
     }
 }
 
@@ -61,6 +70,11 @@ fn build(package: &str) -> Result<PathBuf> {
     shell::run(shell::cargo().args(["build", "--release", "--package", package]))?;
     let ours = env::current_exe()?;
     Ok(ours.parent().and_then(Path::parent).context("no target folder")?.join("release").join(package))
+}
+
+/// It does nothing if that version is there.
+fn install_nono(prefix: &Path) -> Result<()> {
+    shell::run(shell::cargo().args(["install", "--quiet", NONO, "--root"]).arg(prefix))
 }
 
 fn install_sandbox_runtime(prefix: &Path) -> Result<()> {
