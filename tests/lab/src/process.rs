@@ -14,6 +14,7 @@ use nix::libc;
 use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
+use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::wait::poll;
 use crate::{Cmd, Output, Signal};
@@ -209,8 +210,11 @@ fn start(command: &Cmd, [stdin, stdout, stderr]: [Stdio; 3], terminal: bool) -> 
     started.unwrap_or_else(|error| panic!("cannot start `{command}`: {error}"))
 }
 
+/// In one ioctl, as a terminal emulator does it. `stty` sets the rows and the columns in turn, with a SIGWINCH for each.
 fn resize(terminal: &str, rows: u16, columns: u16) {
-    Cmd::new(&format!("stty -F {terminal} rows {rows} cols {columns}")).ok();
+    let terminal = File::options().read(true).custom_flags(libc::O_NOCTTY).open(terminal);
+    let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    tcsetwinsize(terminal.expect("the terminal opens"), size).expect("the terminal takes a size");
 }
 
 /// All that a stream has given so far. The reading thread holds the only other reference.
