@@ -40,6 +40,8 @@ export function allowButtonFor(target, sandbox, hint, request) {
   if (!session.admin || !target || !hint?.startsWith("openshell policy allow ")) return null;
   // Only the word after the target is the gateway's own. A path may follow, which the program chose.
   const flag = hint.split(" ")[4];
+  // The button can't write a rule on tools, fields or repositories, and must not write a wider one.
+  if (flag && !["--private", "--tcp", "--method", "--sandbox", "--policy"].includes(flag)) return null;
   const flags = { private: flag === "--private", tcp: flag === "--tcp" };
   const [method, path] = (flag === "--method" && request) || [];
   return button("button.small.grant", { action: "allow", target, sandbox, method, path, ...flags }, "Allow");

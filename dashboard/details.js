@@ -36,10 +36,10 @@ export async function openDetails(event) {
  * @returns {Promise<Verdict | null>}
  */
 async function currentVerdict(event) {
-  const { sandbox, exe, method, path } = event;
+  const { sandbox, exe, method, path, message } = event;
   const target = targetOf(event);
   if (!target || !event.rule.startsWith("network.")) return null;
-  return get("check", { target, sandbox, process: exe, method, path }).catch(() => null);
+  return get("check", { target, sandbox, process: exe, method, path, call: message }).catch(() => null);
 }
 
 /**
@@ -60,6 +60,7 @@ function draw(event, details, today) {
       ["Count", event.count > 1 && number(event.count)],
       ["Protocol", event.protocol?.toUpperCase()],
       ["Request", event.method && code(`${event.method} ${event.path ?? ""}`)],
+      ["Call", decision && event.message && code(event.message)],
       [event.decision === "deny" ? "Address" : "Address dialled", event.address && code(event.address)],
       ["Sent", traffic && bytes(traffic.sent)],
       ["Received", traffic && bytes(traffic.received)],

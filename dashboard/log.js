@@ -200,7 +200,8 @@ function row(event) {
     {},
     destination(event),
     tag && h("span.tag", {}, tag),
-    event.error && h("span.tag.ask", { title: event.error }, "failed"),
+    event.message && h("span.tag", { title: event.message }, event.message.split(/[ :]/)[0]),
+    event.error && event.decision !== "deny" && h("span.tag.ask", { title: event.error }, "failed"),
     event.count > 1 && h("span.tag", {}, `×${number(event.count)}`),
   );
   return h(

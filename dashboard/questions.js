@@ -112,7 +112,7 @@ function countdown({ question, seen }) {
 
 /** @param {Question} question */
 function wording(question) {
-  const { trigger, request, overrides, sandbox, exe, waiting, command, folder } = question;
+  const { trigger, request, overrides, calls, why, sandbox, exe, waiting, command, folder } = question;
   const count = plural(waiting, command ? "command" : "connection");
   const about = [sandbox, exe, folder && `in ${folder}`, `${count} held`, "denied if nobody answers"];
   return [
@@ -124,6 +124,8 @@ function wording(question) {
       command ? h("code.command", { tabindex: 0 }, command) : h("strong", {}, hostAndPort(question)),
       request && h("span", {}, " ", code(`${[request[0], ...overrides].join(" as ")} ${request[1]}`)),
     ),
+    calls.length > 0 && h("p", {}, h("code.command", { tabindex: 0 }, calls.join("\n"))),
+    why && h("p", {}, `Asked because ${why}.`),
     h("small", {}, about.filter(Boolean).join(" · ")),
   ];
 }

@@ -112,6 +112,8 @@
  * @property {string} [folder]
  * @property {[string, string] | null} request
  * @property {string[]} overrides
+ * @property {string[]} calls Tools, GraphQL fields or refs, with their arguments.
+ * @property {string} why The reason of a guard that asks.
  * @property {string} sandbox
  * @property {string} trigger
  * @property {string} exe

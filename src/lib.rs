@@ -42,6 +42,7 @@ pub mod config;
 
 pub mod policy;
 
+pub mod calls;
 pub mod jailer;
 
 pub mod net;

@@ -3,9 +3,15 @@ network:
   default: deny
   allow:
     # Models
-    - host: "api.anthropic.com"
-    - host: "api.openai.com"
-    - host: "generativelanguage.googleapis.com"
+    - { host: "api.anthropic.com", credentials: own }
+    - { host: "api.openai.com", credentials: own }
+    - { host: "generativelanguage.googleapis.com", credentials: own }
+
+# Each is used once `openshell provider add` or `provider login` has given it a key.
+providers:
+  - { name: anthropic, optional: true }
+  - { name: openai, optional: true }
+  - { name: gemini, optional: true }
 
 filesystem:
   default: deny

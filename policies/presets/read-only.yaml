@@ -3,17 +3,33 @@ network:
   default: deny
   allow:
     # Models
-    - host: "api.anthropic.com"
-    - host: "api.openai.com"
-    - host: "generativelanguage.googleapis.com"
+    - { host: "api.anthropic.com", credentials: own }
+    - { host: "api.openai.com", credentials: own }
+    - { host: "generativelanguage.googleapis.com", credentials: own }
 
     # Signing in to Claude Code and Codex
-    - host: "claude.ai"
-    - host: "claude.com"
-    - host: "platform.claude.com"
-    - host: "console.anthropic.com"
-    - host: "auth.openai.com"
-    - host: "chatgpt.com"
+    - { host: "claude.ai", credentials: own }
+    - { host: "claude.com", credentials: own }
+    - { host: "platform.claude.com", credentials: own }
+    - { host: "console.anthropic.com", credentials: own }
+    - { host: "auth.openai.com", credentials: own }
+    - { host: "chatgpt.com", credentials: own }
+
+    # Asking for a device code takes no credential. Its exchange for tokens raises a question.
+    - { host: "auth.openai.com", methods: [POST], paths: ["/api/accounts/deviceauth/*"], credentials: any }
+
+  deny:
+    # It would turn a hidden login into an API key that the agent can read.
+    - { host: "api.anthropic.com", paths: ["/api/oauth/claude_cli/create_api_key"] }
+
+# Each is used once `openshell provider add` or `provider login` has given it a key.
+providers:
+  - { name: anthropic, optional: true }
+  - { name: openai, optional: true }
+  - { name: gemini, optional: true }
+  - { name: claude-login, optional: true }
+  - { name: codex-login, optional: true }
+  - { name: gemini-login, optional: true }
 
 filesystem:
   default: deny

@@ -13,3 +13,6 @@ allow:
   - host: "cdn.discordapp.com"
     ports: [443]
     comment: "Attachments"
+  - host: "media.discordapp.net"
+    ports: [443]
+    comment: "Resized images and video"

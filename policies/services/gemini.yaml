@@ -4,3 +4,9 @@ allow:
   - host: "generativelanguage.googleapis.com"
     ports: [443]
     comment: "Gemini API"
+  - host: "cloudcode-pa.googleapis.com"
+    ports: [443]
+    comment: "Gemini CLI, signed in with a Google account"
+  - host: "oauth2.googleapis.com"
+    ports: [443]
+    comment: "Its OAuth tokens"

@@ -19,3 +19,15 @@ allow:
   - host: "release-assets.githubusercontent.com"
     ports: [443]
     comment: "Release downloads"
+  - host: "uploads.github.com"
+    ports: [443]
+    comment: "Release uploads"
+  - host: "github-cloud.githubusercontent.com"
+    ports: [443]
+    comment: "Git LFS downloads"
+  - host: "github-cloud.s3.amazonaws.com"
+    ports: [443]
+    comment: "Git LFS uploads"
+  - host: "lfs.github.com"
+    ports: [443]
+    comment: "Git LFS upload checks"

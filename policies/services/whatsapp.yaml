@@ -1,4 +1,4 @@
-# WhatsApp through Meta's Business API
+# WhatsApp, through WhatsApp Web or Meta's Business API
 # Source for the API's host: src/utils.ts in WhatsApp/WhatsApp-Nodejs-SDK
 allow:
   - host: "graph.facebook.com"
@@ -10,3 +10,9 @@ allow:
   - host: "*.fbcdn.net"
     ports: [443]
     comment: "WhatsApp media delivery"
+  - host: "web.whatsapp.com"
+    ports: [443]
+    comment: "WhatsApp Web, which OpenClaw uses"
+  - host: "*.whatsapp.net"
+    ports: [443]
+    comment: "WhatsApp Web media"

@@ -13,7 +13,7 @@ use super::line::Line;
 use crate::{
     net::{Host, Protocol, Target},
     os::text::printable,
-    policy::{Basis, Outcome, Probe},
+    policy::{Basis, ByCall, Outcome, Probe},
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -83,6 +83,8 @@ pub struct Attempt {
     /// Both are empty unless the request was inspected.
     pub method: String,
     pub path: String,
+    /// The tool, the GraphQL field or the ref that decided the request, without its arguments.
+    pub call: String,
     pub address: Option<IpAddr>,
     /// Why the dial or the transfer failed, if it did.
     pub error: String,
@@ -208,11 +210,13 @@ impl Attempt {
     /// The question to put to a policy, to see what it would make of this connection.
     pub fn probe(&self) -> Option<Probe> {
         let some = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let (process, method, path) = (some(&self.exe), some(&self.method), some(&self.path));
         Some(Probe {
-            target: self.target()?,
-            process: some(&self.exe),
-            method: some(&self.method),
-            path: some(&self.path),
+            process,
+            method,
+            path,
+            call: ByCall::of_label(&self.call),
+            ..Probe::new(self.target()?)
         })
     }
 
@@ -272,6 +276,7 @@ impl fmt::Display for Event {
             ("trigger", trigger.map_or("", String::as_str)),
             ("rule", rule.map_or("", |ruling| &ruling.rule)),
             ("request", request.trim()),
+            ("call", attempt.map_or("", |attempt| &attempt.call)),
             ("error", self.error()),
             ("count", &count),
         ];

@@ -72,6 +72,7 @@ impl From<Event> for Line {
                 rule,
                 source,
                 hint,
+                message: attempt.call.clone(),
                 ..line.with(attempt)
             },
             Payload::Command(CommandRuling {
@@ -129,15 +130,17 @@ impl From<Line> for Event {
             protocol,
             method,
             path,
+            call: String::new(),
             address,
             error,
             command: None,
             traffic: None,
         };
         let payload = match (kind, decision) {
-            (Kind::Decision, Some(outcome)) => {
-                Payload::Decision(attempt(error), Ruling { outcome, rule, source, hint })
-            }
+            (Kind::Decision, Some(outcome)) => Payload::Decision(
+                Attempt { call: message, ..attempt(error) },
+                Ruling { outcome, rule, source, hint },
+            ),
             (Kind::Command, Some(outcome)) => {
                 let Attempt { trigger, exe, .. } = attempt(error);
                 Payload::Command(CommandRuling {

@@ -18,6 +18,7 @@ use tokio::{
 };
 
 use crate::{
+    calls::{Call, Kind},
     net::Target,
     policy::{Builtin, Rule},
 };
@@ -35,6 +36,12 @@ pub struct Question {
     /// The methods that the request asks the server to use in place of its own.
     #[serde(default)]
     pub overrides: Vec<String>,
+    /// The tools, GraphQL fields or refs that it is about, with their arguments.
+    #[serde(default)]
+    pub calls: Vec<String>,
+    /// Why a guard asks. It is empty where a rule does.
+    #[serde(default)]
+    pub why: String,
     pub sandbox: String,
     pub run: String,
     pub trigger: String,
@@ -46,6 +53,17 @@ pub struct Question {
     /// The rule that asks, unless it is the default.
     #[serde(skip)]
     pub rule: Option<Arc<Rule>>,
+    #[serde(skip)]
+    pub contents: Option<Arc<Contents>>,
+}
+
+/// What was found in a request that has been examined.
+#[derive(Debug)]
+pub struct Contents {
+    /// The calls that ask, each with the guard that does, unless it is a rule.
+    pub asking: Vec<(Call, Option<Builtin>)>,
+    /// Of what was read of its body.
+    pub digest: Option<[u8; 32]>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -110,6 +128,9 @@ struct Topic {
     about: About,
     request: Option<(String, String)>,
     overrides: Vec<String>,
+    calls: Vec<String>,
+    /// Stands for the calls, where they are not shown whole.
+    digest: Option<[u8; 32]>,
     trigger: String,
     exe: String,
 }
@@ -122,8 +143,21 @@ impl Question {
     }
 
     fn topic(&self) -> Topic {
-        let Self { run, about, request, overrides, trigger, exe, .. } = self.clone();
-        Topic { run, about, request, overrides, trigger, exe }
+        let Self { run, about, request, overrides, calls, trigger, exe, contents, .. } = self.clone();
+        let is_whole =
+            |(call, _): &(Call, _)| !matches!(call.kind, Kind::SignIn(_)) && !call.arguments.contains('…');
+        let digest =
+            contents.filter(|all| all.asking.len() > calls.len() || !all.asking.iter().all(is_whole));
+        Topic {
+            run,
+            about,
+            request,
+            overrides,
+            calls,
+            digest: digest.and_then(|all| all.digest),
+            trigger,
+            exe,
+        }
     }
 }
 
@@ -179,7 +213,10 @@ impl Approvals {
     pub(super) fn join(&self, mut question: Question, timeout: Duration) -> Result<Ticket, Builtin> {
         let (mut all, topic) = (self.live(), question.topic());
         let of_run = || all.values().filter(|pending| pending.question.run == question.run);
-        if let Some(same) = of_run().find(|pending| pending.question.topic() == topic) {
+        // Two calls of a tool do its work twice, so each is its own question.
+        if let Some(same) =
+            of_run().find(|pending| topic.calls.is_empty() && pending.question.topic() == topic)
+        {
             return Ok(Ticket { raised: None, answer: same.answer.subscribe(), deadline: same.deadline });
         } else if of_run().count() >= MAX_QUESTIONS {
             return Err(Builtin::QUEUE_FULL);

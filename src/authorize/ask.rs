@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{About, Approvals, Question, record};
+use super::{About, Approvals, Contents, Question, record};
 use crate::{
+    calls::{Effect, Kind},
     policy::{Builtin, Decision, Outcome, Policy, Reason, Request},
     workload::Connection,
 };
+
+/// A push of many tags is one question, which names only so many, and deletions first.
+const SHOWN_REFS: usize = 20;
 
 /// Waits until a person, the clock, a reload or the client's leaving settles the request. Returns the decision,
 /// which is no longer `Ask`, with the policy that it was made under.
@@ -19,7 +23,7 @@ pub async fn ask(
     asking: &Decision,
 ) -> (Arc<Policy>, Decision) {
     let mut reloads = connection.workload.policy.subscribe();
-    let question = question(connection, request, asking).await;
+    let question = question(connection, request, asking, contents(connection, request)).await;
     let approved_before = connection.approved.lock().as_ref() == Some(request.target());
     let mut answer = approvals.standing_answer(&question).or(approved_before.then_some(Ok(())));
     let mut ticket = None;
@@ -61,7 +65,20 @@ pub async fn ask(
 }
 
 /// It is about one HTTP request where those are inspected, and else about the destination.
-async fn question(connection: &Arc<Connection>, request: &Request, asking: &Decision) -> Question {
+async fn question(
+    connection: &Arc<Connection>,
+    request: &Request,
+    asking: &Decision,
+    contents: Contents,
+) -> Question {
+    let mut named: Vec<_> =
+        contents.asking.iter().map(|(call, _)| call).filter(|call| call.is_named()).collect();
+    named.sort_by_key(|call| call.effect != Effect::Delete);
+    let count =
+        if named.iter().all(|call| matches!(call.kind, Kind::Ref(_))) { SHOWN_REFS } else { named.len() };
+    let shown =
+        named.iter().take(count).map(|call| format!("{call} {}", call.arguments).trim_end().to_owned());
+    let more = (named.len() > count).then(|| format!("and {} more", named.len() - count));
     let info = &connection.workload.info;
     let line = request.line().filter(|_| asking.inspect);
     let executable = connection.executables().await.and_then(|chain| chain.first()?.to_str());
@@ -70,6 +87,13 @@ async fn question(connection: &Arc<Connection>, request: &Request, asking: &Deci
         about: About::Connection(request.target().clone()),
         request: line.map(|line| (line.method.clone(), line.path.sent.clone())),
         overrides: line.map(|line| line.overrides.clone()).unwrap_or_default(),
+        calls: shown.chain(more).collect(),
+        why: contents
+            .asking
+            .iter()
+            .find_map(|(_, guard)| *guard)
+            .map_or("", |guard| guard.explanation)
+            .into(),
         sandbox: info.sandbox.to_string(),
         run: info.id.clone(),
         trigger: connection.process().trigger.clone(),
@@ -77,5 +101,16 @@ async fn question(connection: &Arc<Connection>, request: &Request, asking: &Deci
         expires: Timestamp::now(),
         waiting: 1,
         rule: if let Reason::Rule(rule) = &asking.reason { Some(rule.clone()) } else { None },
+        contents: Some(contents.into()),
     }
+}
+
+fn contents(connection: &Connection, request: &Request) -> Contents {
+    let policy = connection.workload.policy();
+    let asking = request.queries(connection.requester(&policy)).filter_map(|query| {
+        let Decision { outcome, reason, .. } = policy.network.decide(&query);
+        let guard = if let Reason::Builtin(guard) = reason { Some(guard) } else { None };
+        Some((query.call.filter(|_| outcome == Outcome::Ask)?.clone(), guard))
+    });
+    Contents { asking: asking.collect(), digest: request.line().and_then(|line| line.digest) }
 }

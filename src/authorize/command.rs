@@ -157,6 +157,8 @@ fn question(workload: &Workload, request: &CommandRequest, rule: &CommandRule) -
         about: About::Command(held),
         request: None,
         overrides: Vec::new(),
+        calls: Vec::new(),
+        why: String::new(),
         sandbox: workload.info.sandbox.to_string(),
         run: workload.info.id.clone(),
         trigger: request.caller.clone(),
@@ -164,5 +166,6 @@ fn question(workload: &Workload, request: &CommandRequest, rule: &CommandRule) -
         expires: Timestamp::now(),
         waiting: 1,
         rule: None,
+        contents: None,
     }
 }

@@ -16,7 +16,7 @@ use std::{
 };
 
 pub use addresses::LocalAddresses;
-pub use approvals::{About, Approvals, HeldCommand, Question, Scope};
+pub use approvals::{About, Approvals, Contents, HeldCommand, Question, Scope};
 pub use permit::Permit;
 pub use refusal::Refusal;
 

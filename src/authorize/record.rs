@@ -2,13 +2,14 @@
 
 use std::{fmt, net::IpAddr, sync::Arc};
 
-use super::{Question, Refusal};
+use super::{Question, Refusal, refusal::RefusedRequest};
 use crate::{
     audit::{Attempt, Event, Payload, Ruling, Traffic},
+    calls::{Call, Unreadable},
     capture::Process,
     net::{Host, Protocol, Target},
     os::text::clipped,
-    policy::{Decision, LOGGED_PATH, Outcome, Reason, Request},
+    policy::{Builtin, Credential, Decision, LOGGED_PATH, Outcome, Reason, Request},
     workload::{Connection, Denial, Workload},
 };
 
@@ -20,6 +21,7 @@ pub struct Subject<'a> {
     pub protocol: Protocol,
     /// The method and the path.
     pub request: Option<(&'a str, &'a str)>,
+    pub call: Option<&'a Call>,
     pub address: Option<IpAddr>,
     pub traffic: Option<&'a Arc<Traffic>>,
     pub error: String,
@@ -27,16 +29,25 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn new(host: Result<&'a Host, &'a str>, port: u16, protocol: Protocol) -> Self {
-        Self { host, port, protocol, request: None, address: None, traffic: None, error: String::new() }
+        Self {
+            host,
+            port,
+            protocol,
+            request: None,
+            call: None,
+            address: None,
+            traffic: None,
+            error: String::new(),
+        }
     }
 
     pub(super) fn of(connection: &'a Connection, request: &'a Request) -> Self {
-        let line = request.line().and_then(|line| {
-            let policy = connection.workload.policy();
-            Some((policy.decisive_method(request, connection.requester(&policy))?, line.path.sent.as_str()))
-        });
+        let policy = request.line().map(|_| connection.workload.policy());
+        let decisive = policy.and_then(|policy| policy.decisive(request, connection.requester(&policy)));
+        let line = decisive.zip(request.line()).map(|((method, _), line)| (method, line.path.sent.as_str()));
         let Target { host, port } = request.target();
-        Self { request: line, ..Self::new(Ok(host), *port, request.endpoint().protocol) }
+        let call = decisive.and_then(|(_, call)| call);
+        Self { request: line, call, ..Self::new(Ok(host), *port, request.endpoint().protocol) }
     }
 
     /// A path can hold a secret, so it is logged only where the owner asked for requests to be inspected.
@@ -47,15 +58,37 @@ impl<'a> Subject<'a> {
 
 /// Logs the denial of a request, and returns what to tell the client.
 pub fn refuse(connection: &Connection, request: &Request, reason: Reason) -> Refusal {
+    let detail = match (&reason, request.line().map(|line| &line.credential)) {
+        (Reason::Builtin(Builtin::FOREIGN_CREDENTIAL), Some(Credential::Foreign(place))) => {
+            format!("the credential in {place} is not yours")
+        }
+        _ => String::new(),
+    };
+    refuse_with(connection, request, reason, detail)
+}
+
+pub fn refuse_unreadable(connection: &Connection, request: &Request, Unreadable(why): Unreadable) -> Refusal {
+    refuse_with(connection, request, Reason::Builtin(Builtin::UNREADABLE_BODY), why.into())
+}
+
+fn refuse_with(connection: &Connection, request: &Request, reason: Reason, error: String) -> Refusal {
     connection_follows_lookup(&connection.workload, &request.target().host);
-    deny(&connection.workload, connection.process(), Subject::of(connection, request), reason)
+    deny(
+        &connection.workload,
+        connection.process(),
+        Subject { error, ..Subject::of(connection, request) },
+        reason,
+    )
 }
 
 /// Logs the denial of something that never became a `Request`, such as a UDP packet.
 pub fn deny(workload: &Workload, process: &Process, subject: Subject, reason: Reason) -> Refusal {
     let policy = workload.policy();
     let target = subject.host.ok().map(|host| Target { host: host.clone(), port: subject.port });
-    let request = subject.request.map(|(method, path)| Box::new((method.into(), path.into())));
+    let request = subject.request.map(|(method, path)| {
+        let (call, detail) = (subject.call.cloned(), subject.error.clone());
+        Box::new(RefusedRequest { method: method.into(), path: path.into(), call, detail })
+    });
     let inspect = request.is_some() && target.as_ref().is_some_and(|target| policy.reads_requests(target));
     decision(workload, process, subject, &Decision { inspect, ..Decision::denied(reason.clone()) });
     Refusal { target, request, reason, policy, sandbox: workload.info.sandbox.clone() }
@@ -65,7 +98,7 @@ pub fn decision(workload: &Workload, process: &Process, subject: Subject, decisi
     let subject = subject.for_log(decision.inspect);
     let describe = || {
         let attempt = attempt(process, &subject);
-        let ruling = ruling(workload, &attempt, subject.request, decision);
+        let ruling = ruling(workload, &attempt, &subject, decision);
         (attempt, ruling)
     };
     if decision.outcome == Outcome::Deny {
@@ -78,7 +111,8 @@ pub fn decision(workload: &Workload, process: &Process, subject: Subject, decisi
         workload.tally.lock().audited += 1;
     }
     let who = (&workload.info.id, process.pid, &process.trigger);
-    let what = (subject.host, subject.port, subject.protocol, subject.request, &subject.error);
+    let call = subject.call.map(|call| (&call.kind, &call.repository));
+    let what = (subject.host, subject.port, subject.protocol, subject.request, call, &subject.error);
     workload.audit.throttled((who, what, decision.outcome, decision.reason.identity()), || {
         let (attempt, ruling) = describe();
         event(workload, Payload::Decision(attempt, ruling))
@@ -122,7 +156,7 @@ pub(super) fn question(connection: &Connection, request: &Request, decision: &De
     let subject = Subject::of(connection, request).for_log(decision.inspect);
     let (workload, attempt) = (&connection.workload, attempt(connection.process(), &subject));
     let hint = format!("openshell approvals allow {}", question.id);
-    let ruling = Ruling { hint, ..ruling(workload, &attempt, subject.request, decision) };
+    let ruling = Ruling { hint, ..ruling(workload, &attempt, &subject, decision) };
     workload.audit.throttled(question.id, || event(workload, Payload::Decision(attempt, ruling)));
 }
 
@@ -147,6 +181,7 @@ fn attempt(process: &Process, subject: &Subject) -> Attempt {
         protocol: subject.protocol,
         method: clipped(method.as_bytes(), 32),
         path: clipped(path.as_bytes(), LOGGED_PATH),
+        call: subject.call.map(|call| clipped(call.to_string().as_bytes(), LOGGED_PATH)).unwrap_or_default(),
         address: subject.address,
         error: subject.error.clone(),
         command: Some(process.command.clone()),
@@ -154,15 +189,10 @@ fn attempt(process: &Process, subject: &Subject) -> Attempt {
     }
 }
 
-/// `request` is the method and the path in full, which the attempt may have cut short.
-fn ruling(
-    workload: &Workload,
-    attempt: &Attempt,
-    request: Option<(&str, &str)>,
-    decision: &Decision,
-) -> Ruling {
+/// The subject has the method and the path in full, which the attempt may have cut short.
+fn ruling(workload: &Workload, attempt: &Attempt, subject: &Subject, decision: &Decision) -> Ruling {
     let Decision { outcome, reason, .. } = decision;
-    let hint = || workload.policy().hint(attempt.target().as_ref(), request, reason);
+    let hint = || workload.policy().hint(attempt.target().as_ref(), subject.request, subject.call, reason);
     Ruling {
         outcome: *outcome,
         rule: reason.label(),

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
+    calls::Call,
     net::Target,
     policy::{Policy, Reason},
 };
@@ -10,12 +11,19 @@ use crate::{
 /// A denial that has been logged. It displays as the body of a 403.
 pub struct Refusal {
     pub(super) target: Option<Target>,
-    /// The method and the path.
-    pub(super) request: Option<Box<(String, String)>>,
+    pub(super) request: Option<Box<RefusedRequest>>,
     pub(super) reason: Reason,
     pub(super) policy: Arc<Policy>,
     /// The policy has no name once its sandbox has been removed.
     pub(super) sandbox: Arc<str>,
+}
+
+pub(super) struct RefusedRequest {
+    pub method: String,
+    pub path: String,
+    pub call: Option<Call>,
+    /// What in it a guard has objected to.
+    pub detail: String,
 }
 
 impl Refusal {
@@ -28,8 +36,16 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let target = self.target.as_ref().map_or("this request".into(), Target::to_string);
         writeln!(f, "OpenShell denied {target} in sandbox {}.\nRule: {}", self.sandbox, self.reason)?;
-        let request = self.request.as_deref().map(|(method, path)| (method.as_str(), path.as_str()));
-        match self.policy.hint(self.target.as_ref(), request, &self.reason) {
+        let (request, call) =
+            (self.request.as_deref(), self.request.as_ref().and_then(|request| request.call.as_ref()));
+        if let Some(call) = call.filter(|call| call.is_named()) {
+            writeln!(f, "Call: {call}")?;
+        }
+        if let Some(request) = request.filter(|request| !request.detail.is_empty()) {
+            writeln!(f, "Cause: {}", request.detail)?;
+        }
+        let line = request.map(|request| (request.method.as_str(), request.path.as_str()));
+        match self.policy.hint(self.target.as_ref(), line, call, &self.reason) {
             hint if matches!(self.reason, Reason::Builtin(builtin) if builtin.explanation == hint) => Ok(()),
             hint => writeln!(f, "Its owner can allow it, outside the sandbox: {hint}"),
         }

@@ -6,6 +6,7 @@ use super::{Context, args::Approvals, table};
 use crate::{
     api::control::{Client, Request},
     authorize::{About, Question},
+    os::text::printable,
 };
 
 pub fn dispatch(context: &Context, command: Approvals) -> Result<u8> {
@@ -44,6 +45,16 @@ fn list(context: &Context) -> Result<u8> {
                 left,
             ]
         });
-        if questions.is_empty() { "nothing is waiting".into() } else { table("", rows) }
+        let details = |question: &Question| {
+            let lines = question.calls.iter().chain(Some(&question.why).filter(|why| !why.is_empty()));
+            lines.map(|line| format!("    {}\n", printable(line))).collect::<String>()
+        };
+        let rows = table("", rows);
+        let text: String = rows
+            .lines()
+            .zip(&questions)
+            .map(|(row, question)| format!("{row}\n{}", details(question)))
+            .collect();
+        if questions.is_empty() { "nothing is waiting".into() } else { text }
     })
 }

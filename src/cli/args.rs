@@ -9,6 +9,7 @@ use crate::{
     authorize::Scope,
     config::Settings,
     net::Target,
+    policy::{graphql_field, repository_name},
     sandbox::{Publish, view::Bind},
 };
 
@@ -138,7 +139,7 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(after_help = "Examples:
   openshell run -- claude
   openshell run --audit -- ./agent.py
@@ -182,7 +183,7 @@ pub struct Exec {
     pub command: CommandLine,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct CommandLine {
     /// Set a variable, whatever the policy says; K alone passes yours
     #[arg(long, value_name = "K=V")]
@@ -238,6 +239,7 @@ pub enum Policy {
   openshell policy allow '*.slack.com'
   openshell policy allow github.com --process /usr/bin/git
   openshell policy allow github.com --ssh
+  openshell policy allow mcp.example.com --path /mcp --tool 'search_*'
   openshell policy allow --path ~/data --mode rw
   openshell policy allow db.example.com:5432 --project")]
     Allow(RuleArguments),
@@ -300,6 +302,7 @@ pub enum Policy {
   openshell policy check api.github.com --method POST --path /repos/me/x/issues
   openshell policy check --path ~/.ssh
   openshell policy check --env GITHUB_TOKEN
+  openshell policy check github.com --repo me/app --ref main
   openshell policy check --command 'git push origin main'
 
 It exits with 0 if that is allowed, and 1 if not.")]
@@ -315,6 +318,18 @@ pub struct Check {
     /// A file; or, with a host, the request's path
     #[arg(long)]
     pub path: Option<PathBuf>,
+    /// The MCP tool that it calls [default path: /mcp]
+    #[arg(long, value_name = "NAME", requires = "target", conflicts_with_all = ["graphql", "repo", "git_ref"])]
+    pub tool: Option<String>,
+    /// The GraphQL field that it runs, such as mutation:createIssue [default path: /graphql]
+    #[arg(long, value_name = "KIND[:FIELD]", requires = "target", value_parser = graphql_field, conflicts_with = "git_ref")]
+    pub graphql: Option<String>,
+    /// The repository that it is for; alone, a fetch from it
+    #[arg(long, value_name = "OWNER/NAME", requires = "target", value_parser = repository_name)]
+    pub repo: Option<String>,
+    /// The branch or ref that it pushes; :NAME deletes it
+    #[arg(long = "ref", value_name = "NAME", requires = "repo")]
+    pub git_ref: Option<String>,
     /// A variable
     #[arg(long, value_name = "NAME", conflicts_with_all = ["target", "path"])]
     pub env: Option<String>,
@@ -342,7 +357,7 @@ pub struct RuleArguments {
     #[arg(long)]
     pub project: bool,
     /// Let runs sign in to this server with your ssh-agent, as `git push` does; the port is 22 unless given
-    #[arg(long, requires = "target", conflicts_with_all = ["process", "method", "path", "private", "tcp", "comment"])]
+    #[arg(long, requires = "target", conflicts_with_all = ["process", "method", "path", "private", "tcp", "comment", "tool", "graphql", "repo", "git_ref", "any_credentials", "any_writes"])]
     pub ssh: bool,
     /// With no host: how the path is granted [default: r]
     #[arg(long, value_parser = ["r", "rw", "w"], conflicts_with = "target")]
@@ -356,6 +371,24 @@ pub struct RuleArguments {
     /// Only for requests whose path matches; or, with no host, a file or folder
     #[arg(long)]
     pub path: Vec<String>,
+    /// Only for calls of this MCP tool
+    #[arg(long, value_name = "NAME", requires = "target")]
+    pub tool: Vec<String>,
+    /// Only for this kind of GraphQL operation, or this top-level field
+    #[arg(long, value_name = "KIND[:FIELD]", requires = "target")]
+    pub graphql: Vec<String>,
+    /// Only for this repository
+    #[arg(long, value_name = "OWNER/NAME", requires = "target")]
+    pub repo: Vec<String>,
+    /// Only for pushes to this branch or ref
+    #[arg(long = "ref", value_name = "NAME", requires = "target")]
+    pub git_ref: Vec<String>,
+    /// Let it take credentials that are not yours, or none
+    #[arg(long, requires = "target")]
+    pub any_credentials: bool,
+    /// Ask no question about writes beyond the project's remotes
+    #[arg(long, requires = "target")]
+    pub any_writes: bool,
     /// Let the name lead to an internal address
     #[arg(long, requires = "target")]
     pub private: bool,

@@ -112,7 +112,7 @@ fn confine(context: &Context, container: Container, terms: &Terms) -> Result<u8>
     let policy = sandbox::valid_policy(&loaded, terms.sandbox.as_deref())?;
     sandbox::check_programs_are_visible(policy, crate::jailer::protocol::Backend::Ebpf)?;
     let authority =
-        policy.network.inspects.then(|| Authority::open(&context.home, &policy.name)).transpose()?;
+        policy.network.inspects_guests().then(|| Authority::open(&context.home, &policy.name)).transpose()?;
 
     let attached = container::attach(
         &context.home,

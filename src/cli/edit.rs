@@ -16,7 +16,8 @@ use crate::{
         text::{counted, printable},
     },
     policy::{
-        self, Access, Action, Change, Draft, Folder, Layer, Loaded, NewRule, Policy, PolicySet, ProjectLayer,
+        self, Access, Action, CallPatterns, Change, Draft, Folder, Layer, Loaded, NewRule, Policy, PolicySet,
+        ProjectLayer, Reach,
     },
     policy_store::last_good,
     project::trust::ProjectFile,
@@ -44,10 +45,19 @@ pub fn rule(
         let server = Target::parse(target, 22)?;
         return change(context, file, &format!("allow {server} --ssh"), |draft| draft.add_ssh(&server));
     }
+    let RuleArguments { tool, graphql, repo, git_ref, any_credentials, any_writes, .. } = arguments;
     let rule = NewRule {
         process: process.clone(),
         methods: method.iter().map(|method| method.to_ascii_uppercase()).collect(),
         paths: path.clone(),
+        calls: CallPatterns {
+            tools: tool.clone(),
+            graphql: graphql.clone(),
+            repos: repo.clone(),
+            refs: git_ref.clone(),
+        },
+        credentials: any_credentials.then_some(Reach::Any),
+        writes: any_writes.then_some(Reach::Any),
         private: *private,
         any_protocol: *tcp,
         comment: comment.clone(),
@@ -162,10 +172,8 @@ pub fn suggest(
 pub fn diff(context: &Context, sandbox: Option<&str>, against: Option<&Path>) -> Result<u8> {
     let files = context.folder()?;
     let old = match (against, Client::find(&context.home)?) {
-        (Some(file), _) if file.is_file() => {
-            Folder { providers: files.providers.clone(), ..Folder::of_file(file)? }
-        }
-        (Some(folder), _) => Folder { providers: files.providers.clone(), ..Folder::new(folder) },
+        (Some(file), _) if file.is_file() => Folder::of_file(file)?.with_providers_of(&files),
+        (Some(folder), _) => Folder::new(folder).with_providers_of(&files),
         (None, Some(client)) => client.ask(&Request::Active)?,
         (None, None) => last_good(&context.home)
             .context("no policy has been in force yet; compare with a folder by --against")?,

@@ -8,6 +8,7 @@ mod edit;
 mod flags;
 mod gateway;
 mod import;
+mod login;
 mod logs;
 mod pager;
 mod policy;
@@ -103,7 +104,14 @@ fn dispatch(cli: Cli) -> Result<u8> {
     use Command::{Attach, Cleanup, Completions, Detach, Hook, Run, Runtime};
     if !matches!(
         cli.command,
-        Run(_) | Attach(_) | Detach(_) | Hook(_) | Runtime(_) | Cleanup { .. } | Completions { .. }
+        Command::Provider(provider::Provider::Login { .. })
+            | Run(_)
+            | Attach(_)
+            | Detach(_)
+            | Hook(_)
+            | Runtime(_)
+            | Cleanup { .. }
+            | Completions { .. }
     ) {
         context.enter()?;
     }

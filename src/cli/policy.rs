@@ -13,7 +13,7 @@ use crate::{
     audit::{Event, Notice},
     config::Launcher,
     os::{privilege::Account, text::counted},
-    policy::{Access, Action, Invocation, Loaded, PRESETS, Probe, command_words, program_path},
+    policy::{Access, Action, ByCall, Invocation, Loaded, PRESETS, Probe, command_words, program_path},
     policy_store::Reloaded,
     sandbox::view::{HostContext, View},
     tools::presets,
@@ -61,6 +61,14 @@ pub fn edited(context: &Context, message: &str) -> Result<Option<String>> {
 
 pub fn view(context: &Context, loaded: &Loaded, policy: &crate::policy::Policy) -> Result<View> {
     View::new(policy, &HostContext::new(&context.home, None, loaded, &Account::current()?)?, &[], "")
+}
+
+/// Those of the project here, if the policy has a use for them.
+fn remotes(context: &Context, loaded: &Loaded, policy: &crate::policy::Policy) -> Result<Vec<String>> {
+    let host = HostContext::new(&context.home, None, loaded, &Account::current()?)?;
+    let remotes =
+        host.remotes().filter(|_| policy.network.guarded.iter().any(|guarded| guarded.guards.writes));
+    remotes.map_or(Ok(Vec::new()), |mut remotes| remotes.list(None, host.git_settings()))
 }
 
 fn validate(context: &Context) -> Result<u8> {
@@ -151,6 +159,13 @@ fn check(context: &Context, sandbox: Option<&str>, arguments: Check) -> Result<u
             process,
             method: arguments.method,
             path: arguments.path.map(|path| path.display().to_string()),
+            call: ByCall {
+                tools: arguments.tool,
+                graphql: arguments.graphql,
+                repos: arguments.repo,
+                refs: arguments.git_ref,
+            },
+            remotes: remotes(context, &loaded, policy)?,
         };
         let verdict = policy.verdict(&probe);
         context.print(&verdict, || {
@@ -163,7 +178,7 @@ fn check(context: &Context, sandbox: Option<&str>, arguments: Check) -> Result<u
                 .map(|layer| format!(" — layer: {layer}"))
                 .unwrap_or_default();
             let note = match verdict.hint.as_str() {
-                "" if verdict.inspected && probe.method.is_none() && probe.path.is_none() => {
+                "" if verdict.inspected && verdict.request.is_none() => {
                     "\neach request is checked: try --method and --path".into()
                 }
                 "" => String::new(),

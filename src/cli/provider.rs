@@ -1,38 +1,63 @@
 //! `provider`.
 
-use std::io::{self, IsTerminal, Read};
+use std::{
+    ffi::OsString,
+    io::{self, IsTerminal, Read},
+    time::Duration,
+};
 
 use anyhow::{Context as _, Result, ensure};
 use clap::{Args, Subcommand};
 use rustix::termios::{self, LocalModes, OptionalActions};
 use serde_json::json;
 
-use super::{Context, policy::edited, table};
+use super::{Context, local_time, login, policy::edited, table};
 use crate::{
-    credentials::{KeyLocation, Profile, Registry, Secret, Supply},
+    config::Launcher,
+    credentials::{
+        Agent, KeyLocation, Profile, Registry, Secret, Supply, aws,
+        logins::{self, Login, Session},
+    },
+    net::Target,
+    os::{program, text::counted},
     policy::{Action, NewRule},
 };
+
+const GH: &str = "gh auth token";
 
 #[derive(Subcommand)]
 pub enum Provider {
     /// Add a key, or replace one; it is read from standard input
     Add(Box<Add>),
+    /// Sign in to an agent's subscription once, for every project; runs get placeholders
+    #[command(
+        after_help = "Examples:\n  openshell provider login claude\n  openshell provider login codex -- --device-auth"
+    )]
+    Login {
+        #[arg(value_parser = Agent::ALL.map(|agent| agent.name))]
+        agent: String,
+        /// For the agent's own command
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
+    },
     /// Name the providers that have keys
     List,
-    /// Forget a key
+    /// Forget a key or a login
     Remove { name: String },
 }
 
 #[derive(Args)]
 #[command(
-    after_help = "Built in: anthropic, brave, gemini, github, openai, perplexity, slack, slack-app, telegram.
+    after_help = "Built in: anthropic, aws, brave, gemini, github, openai, perplexity, slack, slack-app, telegram.
 
 Examples:
   openshell provider add anthropic
-  openshell provider add github --from-command 'gh auth token'
+  openshell provider add github
+  openshell provider add aws --region eu-west-1 --bucket my-data --from-command 'aws configure export-credentials'
+  openshell provider add work --registry https://packages.example.com/npm/
   openshell provider add acme --env ACME_KEY --host api.acme.example --header X-Api-Key < key.txt
 
-A sandbox gets it by `providers: [anthropic]` in its policy."
+The presets take the keys of their own hosts. Any other sandbox gets one by `providers: [NAME]` in its policy."
 )]
 pub struct Add {
     name: String,
@@ -54,6 +79,21 @@ pub struct Add {
     /// It follows this start of the path
     #[arg(long, value_name = "START")]
     path: Vec<String>,
+    /// It is this field of a form in the body
+    #[arg(long, value_name = "NAME")]
+    form: Vec<String>,
+    /// A private package registry, whose downloads are given the key
+    #[arg(long, value_name = "URL")]
+    registry: Vec<hyper::Uri>,
+    /// The registry takes the key as this user's password, and not as a Bearer token
+    #[arg(long, value_name = "NAME", requires = "registry")]
+    user: Option<String>,
+    /// For aws: the region of Bedrock and of the buckets [default: $AWS_REGION]
+    #[arg(long, value_name = "NAME")]
+    region: Option<String>,
+    /// For aws: an S3 bucket of yours
+    #[arg(long, value_name = "NAME")]
+    bucket: Vec<String>,
     /// Store nothing: take it from the gateway's environment
     #[arg(long, value_name = "VAR", num_args = 0..=1, conflicts_with = "from_command")]
     from_env: Option<Option<String>>,
@@ -70,14 +110,19 @@ pub fn dispatch(context: &Context, command: Provider) -> Result<u8> {
         Provider::List => list(context),
         Provider::Add(arguments) => {
             add(context, &arguments)?;
-            let name = &arguments.name;
-            edited(context, &format!("added the provider {name}"))?;
-            let advice = format!("; to give it to a sandbox, put `providers: [{name}]` in its policy");
-            let advice = if is_used(context, name)? { "" } else { &advice };
-            context.print(&json!({ "provider": name, "added": true }), || format!("added {name}{advice}"))
+            announce(context, &arguments.name)
         }
-        Provider::Remove { name } => {
-            Registry::remove(&context.home, &name)?;
+        Provider::Login { agent, arguments } => {
+            let agent = Agent::named(&agent).context("there is no such agent")?;
+            login::login(context, agent, arguments)?;
+            announce(context, agent.provider)
+        }
+        Provider::Remove { mut name } => {
+            let has_key = Registry::load(&context.home)?.supply(&name).is_some();
+            match Agent::of_provider(&name).or(Agent::named(&name)).filter(|_| !has_key) {
+                Some(agent) if logins::remove(&context.home, agent)? => name = agent.provider.into(),
+                _ => Registry::remove(&context.home, &name)?,
+            }
             edited(context, &format!("removed the provider {name}"))?;
             let warning = if is_used(context, &name)? {
                 "; a sandbox whose policy names it will not start"
@@ -88,6 +133,13 @@ pub fn dispatch(context: &Context, command: Provider) -> Result<u8> {
                 .print(&json!({ "provider": name, "removed": true }), || format!("removed {name}{warning}"))
         }
     }
+}
+
+fn announce(context: &Context, name: &str) -> Result<u8> {
+    edited(context, &format!("added the provider {name}"))?;
+    let advice = format!("; to give it to a sandbox, put `providers: [{name}]` in its policy");
+    let advice = if is_used(context, name)? { "" } else { &advice };
+    context.print(&json!({ "provider": name, "added": true }), || format!("added {name}{advice}"))
 }
 
 /// Whether a policy names the provider. One that has errors might.
@@ -117,27 +169,88 @@ fn add(context: &Context, arguments: &Add) -> Result<()> {
         arguments.from_env.iter().flatten().all(is_name),
         "--from-env takes a variable's name, not its value"
     );
+    let profile = profile(context, arguments)?;
+    let supply = match (&arguments.from_env, &arguments.from_command) {
+        (Some(variable), _) => Supply::Env(
+            variable
+                .as_ref()
+                .or(profile.variables.first())
+                .context("give --from-env a variable's name")?
+                .clone(),
+        ),
+        (_, Some(command)) => Supply::Command(command.clone()),
+        _ if arguments.name == "github" && accepts_gh(context) => Supply::Command(GH.into()),
+        _ if profile.signs() && io::stdin().is_terminal() => {
+            Supply::Stored(aws::parse_key(&(read_key("access key id")? + &read_key("secret access key")?))?)
+        }
+        _ => {
+            let text = read_key(&format!("key for {}", arguments.name))?;
+            Supply::Stored(if profile.signs() { aws::parse_key(&text) } else { Secret::pasted(&text) }?)
+        }
+    };
+    Registry::add(&context.home, &arguments.name, profile, supply)
+}
+
+/// The one that the provider has, with what the flags replace.
+fn profile(context: &Context, arguments: &Add) -> Result<Profile> {
     let mut profile = Registry::load(&context.home)?.profile(&arguments.name).unwrap_or_default();
     let hosts = arguments.host.iter().map(|host| {
         NewRule::parse(Action::Allow, host).map(|rule| (rule.host, *rule.ports.ranges()[0].start()))
     });
-    let places = (arguments.header.iter().map(|name| KeyLocation::Header(name.to_string())))
+    let mut hosts = hosts.collect::<Result<Vec<_>>>()?;
+    let mut places: Vec<_> = (arguments.header.iter().map(|name| KeyLocation::Header(name.to_string())))
         .chain(arguments.basic.then_some(KeyLocation::Basic))
         .chain(arguments.query.iter().cloned().map(KeyLocation::Query))
-        .chain(arguments.path.iter().cloned().map(KeyLocation::Path));
+        .chain(arguments.form.iter().cloned().map(KeyLocation::Form))
+        .chain(arguments.path.iter().cloned().map(KeyLocation::Path))
+        .collect();
+    for url in &arguments.registry {
+        let authority = url
+            .authority()
+            .filter(|authority| url.scheme_str() == Some("https") && !authority.as_str().contains('@'));
+        let target = Target::parse(
+            authority.context("--registry takes an https:// URL, with no user or password")?.as_str(),
+            443,
+        )?;
+        let folder = format!("{}/", url.path().trim_end_matches('/'));
+        hosts.push((target.host.into(), target.port));
+        let bearer = KeyLocation::Header("authorization".into());
+        places.extend([
+            KeyLocation::Registry { folder, user: arguments.user.clone() },
+            bearer,
+            KeyLocation::Basic,
+        ]);
+    }
+    let has_flags = arguments.region.is_some() || !arguments.bucket.is_empty();
+    if has_flags || (arguments.name == aws::NAME && profile == Profile::default()) {
+        let region = arguments
+            .region
+            .clone()
+            .or(std::env::var("AWS_REGION").or(std::env::var("AWS_DEFAULT_REGION")).ok());
+        profile = Profile::aws(&region.context("an AWS key needs --region")?, &arguments.bucket)?;
+        profile.hosts.append(&mut hosts);
+    }
     replace(&mut profile.variables, arguments.env.clone());
-    replace(&mut profile.hosts, hosts.collect::<Result<_>>()?);
-    replace(&mut profile.places, places.collect());
+    replace(&mut profile.hosts, hosts);
+    replace(&mut profile.places, places);
     if profile.places.is_empty() {
         profile.places.push(KeyLocation::Header("authorization".into()));
     }
-    Registry::check(&arguments.name, &profile)?;
-    let supply = match (&arguments.from_env, &arguments.from_command) {
-        (Some(variable), _) => Supply::Env(variable.clone().unwrap_or(profile.variables[0].clone())),
-        (_, Some(command)) => Supply::Command(command.clone()),
-        _ => Supply::Stored(Secret::pasted(&read_key(&arguments.name).context("reading the key")?)?),
+    Registry::check(&arguments.name, &profile).map(|()| profile)
+}
+
+/// At a terminal, offers the token that GitHub's CLI has, if that is installed and signed in.
+fn accepts_gh(context: &Context) -> bool {
+    let has_token = || {
+        let mut command = Launcher::from_environment(&context.home).shell(GH).ok()?;
+        Some(program::output(&mut command, &[], Duration::from_secs(10)).ok()?.status.success())
     };
-    Registry::add(&context.home, &arguments.name, profile, supply)
+    if !io::stdin().is_terminal() || has_token() != Some(true) {
+        return false;
+    }
+    eprint!("Use the token of `{GH}`? Nothing is stored. [Y/n] ");
+    let answer = io::stdin().lines().next().and_then(Result::ok);
+    answer.is_some_and(|answer| ["", "y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }
 
 fn replace<T>(list: &mut Vec<T>, given: Vec<T>) {
@@ -147,7 +260,11 @@ fn replace<T>(list: &mut Vec<T>, given: Vec<T>) {
 }
 
 /// At a terminal, one line that is not shown.
-fn read_key(name: &str) -> io::Result<String> {
+fn read_key(prompt: &str) -> Result<String> {
+    read_unseen(prompt).context("reading the key")
+}
+
+fn read_unseen(prompt: &str) -> io::Result<String> {
     let input = io::stdin();
     if !input.is_terminal() {
         return io::read_to_string(input.take(1 << 16));
@@ -156,7 +273,7 @@ fn read_key(name: &str) -> io::Result<String> {
     let mut quiet = saved.clone();
     quiet.local_modes = (quiet.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
     termios::tcsetattr(&input, OptionalActions::Now, &quiet)?;
-    eprint!("key for {name}: ");
+    eprint!("{prompt}: ");
     let read = input.read_line(&mut line);
     termios::tcsetattr(&input, OptionalActions::Flush, &saved)?;
     read.map(|_| line)
@@ -178,7 +295,19 @@ fn list(context: &Context) -> Result<u8> {
             source,
         ))
     });
-    let entries: Vec<_> = entries.collect();
+    let logins = Agent::ALL.iter().filter_map(|agent| {
+        let in_runs =
+            Session::all(&context.home, agent).filter(|(_, session)| session.sandbox.is_some()).count();
+        let shared =
+            Login::load(&context.home, agent).map(|login| format!("signed in {}", local_time(login.time)));
+        let parts: Vec<_> = shared
+            .into_iter()
+            .chain((in_runs > 0).then(|| counted(in_runs, "sign-in") + " made in runs"))
+            .collect();
+        let hosts = agent.hosts.iter().map(|host| format!("{host}:443")).collect();
+        (!parts.is_empty()).then(|| (agent.provider, Vec::new(), hosts, parts.join(", ")))
+    });
+    let entries: Vec<_> = entries.chain(logins).collect();
     let objects = entries.iter().map(|(name, variables, hosts, source)| json!({ "name": name, "env": variables, "hosts": hosts, "source": source }));
     context.print(&objects.collect::<Vec<_>>(), || match entries.is_empty() {
         true => format!("no keys yet; `openshell provider add NAME` knows {}", Profile::BUILT_IN.join(", ")),

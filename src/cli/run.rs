@@ -10,13 +10,15 @@ use super::{
     say, table,
 };
 use crate::{
-    config::Settings,
+    config::{Home, Settings},
     jailer::{Jailer, protocol::Backend, run_id},
     os::{
         Traced,
         privilege::{Account, effective_uid, is_root},
         text::{counted, printable},
     },
+    policy::Folder,
+    policy_store::with_providers,
     sandbox::backend::{self, Candidate},
     sandbox::detach::{Detached, Outcome, detach},
     sandbox::{self, Choice, Exit, Finished, Options, Publish, TemporaryHome},
@@ -25,6 +27,9 @@ use crate::{
 
 /// How many destinations the closing summary names.
 const LISTED: usize = 8;
+
+/// Sets up the home of `provider login`, and returns the policy that takes the place of the user's.
+type PrepareHome<'a> = dyn Fn(&Home) -> Result<Folder> + 'a;
 
 pub fn run(context: &Context, arguments: Run) -> Result<u8> {
     let id = run_id::new();
@@ -49,6 +54,28 @@ pub fn run(context: &Context, arguments: Run) -> Result<u8> {
 }
 
 fn run_here(context: &Context, arguments: Run, id: String, detached: Option<Detached>) -> Result<u8> {
+    let fail_on_deny = arguments.fail_on_deny;
+    let (Finished { exit, summary }, throwaway) = launch(context, arguments, id, detached, None)?;
+    drop(throwaway);
+    let denied = summary.denied() > 0;
+    if fail_on_deny && exit == Exit::Status(0) && (denied || summary.partial) {
+        let doubt =
+            if denied { "" } else { ": the gateway went down during the run, so a denial may be missing" };
+        eprintln!("openshell: failing because of --fail-on-deny{doubt}");
+        return Ok(1);
+    }
+    exit.imitate()
+}
+
+/// Runs a command and prints its denials. A run of `provider login`, or with `--policy`, has a home of its own, which is
+/// returned.
+pub fn launch(
+    context: &Context,
+    arguments: Run,
+    id: String,
+    detached: Option<Detached>,
+    sign_in: Option<&PrepareHome>,
+) -> Result<(Finished, Option<TemporaryHome>)> {
     let owner = context.other_owner()?;
     let account = match (arguments.user.as_deref().map(Account::named).transpose()?, &owner) {
         (Some(user), Some(owner)) if user.uid != owner.uid => {
@@ -59,8 +86,12 @@ fn run_here(context: &Context, arguments: Run, id: String, detached: Option<Deta
         (_, owner) => owner.clone().map_or_else(Account::current, Ok)?,
     };
     let backend = enter(context, owner.is_some(), &account)?;
-    let throwaway = context.policy_file.as_ref().map(|_| TemporaryHome::new(&context.home)).transpose()?;
-    let folder = context.folder()?;
+    let is_apart = context.policy_file.is_some() || sign_in.is_some();
+    let throwaway = is_apart.then(|| TemporaryHome::new(&context.home)).transpose()?;
+    let folder = match sign_in.zip(throwaway.as_ref()) {
+        Some((prepare, throwaway)) => with_providers(&context.home, prepare(&throwaway.0)?),
+        None => context.folder()?,
+    };
     let own_gateway = [
         "--listen".into(),
         "127.0.0.1:0".into(),
@@ -80,20 +111,13 @@ fn run_here(context: &Context, arguments: Run, id: String, detached: Option<Deta
         command,
         gateway_arguments: if throwaway.is_some() { own_gateway.into() } else { Vec::new() },
         other_home: throwaway.as_ref().map(|_| context.home.clone()),
+        signs_in: sign_in.is_some(),
     };
     let home = throwaway.as_ref().map_or(&context.home, |throwaway| &throwaway.0);
-    let Finished { exit, summary } = sandbox::run(home, &folder, options, backend)?;
-    std::io::Write::write_all(&mut std::io::stderr(), describe(&summary).as_bytes())
+    let finished = sandbox::run(home, &folder, options, backend)?;
+    std::io::Write::write_all(&mut std::io::stderr(), describe(&finished.summary).as_bytes())
         .traced("printing the summary");
-    drop(throwaway);
-    let denied = summary.denied() > 0;
-    if arguments.fail_on_deny && exit == Exit::Status(0) && (denied || summary.partial) {
-        let doubt =
-            if denied { "" } else { ": the gateway went down during the run, so a denial may be missing" };
-        eprintln!("openshell: failing because of --fail-on-deny{doubt}");
-        return Ok(1);
-    }
-    exit.imitate()
+    Ok((finished, throwaway))
 }
 
 pub fn exec(context: &Context, arguments: Exec) -> Result<u8> {

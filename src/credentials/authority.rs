@@ -67,7 +67,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         // One that was made while the clock ran fast is not valid yet. The same key signs another.
         let path = Self::certificate_path(home, sandbox);
-        if path.metadata().and_then(|file| file.modified()).is_ok_and(|made| made > SystemTime::now() + DAY) {
+        if is_from_the_future(&path) {
             std::fs::remove_file(path)?;
         }
         let certificate =
@@ -78,6 +78,17 @@ impl Authority {
             leaf_key: KeyPair::generate()?,
             configs: Mutex::new(LruCache::new(KEPT)),
         })
+    }
+
+    /// In PEM. Where it has been made already, this is quicker than `open`.
+    pub fn certificate(home: &Home, sandbox: &str) -> Result<String> {
+        let path = Self::certificate_path(home, sandbox);
+        match std::fs::read_to_string(&path) {
+            Ok(text) if text.contains("END CERTIFICATE") && !is_from_the_future(&path) => {
+                Ok(text.trim().into())
+            }
+            _ => Ok(Self::open(home, sandbox)?.certificate),
+        }
     }
 
     pub fn certificate_path(home: &Home, sandbox: &str) -> PathBuf {
@@ -107,6 +118,10 @@ impl Authority {
         configs.put(host.clone(), (SystemTime::now(), config.clone()));
         Ok(config)
     }
+}
+
+fn is_from_the_future(file: &std::path::Path) -> bool {
+    file.metadata().and_then(|file| file.modified()).is_ok_and(|made| made > SystemTime::now() + DAY)
 }
 
 fn params(names: Vec<String>, common_name: &str, days: u32) -> Result<CertificateParams> {

@@ -10,22 +10,27 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
+use subtle::ConstantTimeEq;
 use tokio::io::AsyncReadExt;
 
-use super::{Profile, Registry, Secret, Supply, Swap};
+use super::{
+    Placeholder, Profile, Registry, Secret, Supply, file_cache::FileCache, logins::Session, passed::Hashes,
+};
 use crate::{
     config::{Home, Launcher},
-    net::{Target, http::RequestHead},
     os::{self, paths::Stamp},
-    policy::Policy,
 };
 
 /// How long a command's answer is used, and how long its failure is.
 const REMEMBER: [Duration; 2] = [Duration::from_secs(300), Duration::from_secs(5)];
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Keys {
-    home: Home,
+    pub home: Home,
+    /// Held through each refresh of a login, so that those which wait take no thread.
+    pub refreshing: tokio::sync::Mutex<()>,
+    pub(super) sessions: FileCache<Session>,
+    pub(super) passed: FileCache<Hashes>,
     known: Mutex<Known>,
 }
 
@@ -37,9 +42,10 @@ struct Known {
     keys: HashMap<(Arc<str>, String), Option<Arc<Key>>>,
 }
 
-struct Key {
-    profile: Profile,
-    placeholder: String,
+pub(super) struct Key {
+    pub name: String,
+    pub profile: Profile,
+    pub placeholder: Placeholder,
     supply: Option<Supply>,
     search_path: Vec<PathBuf>,
     /// Locked while the command runs, so that many requests start it once.
@@ -48,36 +54,12 @@ struct Key {
 
 impl Keys {
     pub fn new(home: Home) -> Self {
-        Self { home, known: Mutex::default() }
+        let (refreshing, known) = Default::default();
+        Self { home, refreshing, sessions: FileCache::new(), passed: FileCache::new(), known }
     }
 
-    /// Puts the real keys in place of the sandbox's placeholders, in a request that will go to `target`
-    /// over verified TLS. Returns the swaps that were made.
-    pub async fn insert(
-        &self,
-        policy: &Policy,
-        target: &Target,
-        request: &mut RequestHead,
-    ) -> Result<Vec<Swap>> {
-        let mut swaps = Vec::new();
-        for name in policy.providers.iter().map(|provider| &provider.name) {
-            let key = self.key(&policy.name, name).await?.filter(|key| key.profile.serves(target));
-            if let Some(key) =
-                key.filter(|key| Swap::is_wanted(request, &key.profile.places, &key.placeholder))
-            {
-                let secret = key
-                    .secret(&self.home)
-                    .await
-                    .with_context(|| format!("the key of {name} is not to be had"))?;
-                let mut swap = Swap::new(key.placeholder.clone(), secret);
-                swap.apply(request, &key.profile.places);
-                swaps.push(swap);
-            }
-        }
-        Ok(swaps)
-    }
-
-    async fn key(&self, sandbox: &Arc<str>, name: &str) -> Result<Option<Arc<Key>>> {
+    /// `None` for a login, and for a provider that is no longer known.
+    pub(super) async fn key(&self, sandbox: &Arc<str>, name: &str) -> Result<Option<Arc<Key>>> {
         let (stamp, id) = (Stamp::of(Registry::path(&self.home)), (sandbox.clone(), name.to_owned()));
         if let Some(key) = self.known.lock().as_of(stamp).get(&id) {
             return Ok(key.clone());
@@ -103,7 +85,8 @@ impl Key {
         let registry = Registry::load(home)?;
         let Some(profile) = registry.profile(name) else { return Ok(None) };
         Ok(Some(Self {
-            placeholder: Registry::placeholder(home, sandbox, name, &profile)?,
+            name: name.into(),
+            placeholder: Placeholder::new(home, sandbox, name, &profile)?,
             profile,
             supply: registry.supply(name).cloned(),
             search_path: registry.search_path(name).into(),
@@ -111,15 +94,21 @@ impl Key {
         }))
     }
 
-    async fn secret(&self, home: &Home) -> Result<Secret> {
+    /// Whether this is the real key, as a container has it.
+    pub fn is(&self, value: &str) -> bool {
+        let known = self.supply.as_ref().and_then(|supply| supply.known(&self.profile));
+        known.is_some_and(|key| key.0.as_bytes().ct_eq(value.as_bytes()).into())
+    }
+
+    pub async fn secret(&self, home: &Home) -> Result<Secret> {
+        self.fetch(home).await.with_context(|| format!("the key of {} is not to be had", self.name))
+    }
+
+    async fn fetch(&self, home: &Home) -> Result<Secret> {
         match self.supply.as_ref().context("it was removed; `openshell provider add` puts it back")? {
             // The file may have been edited by hand.
             Supply::Stored(secret) => Secret::new(&secret.0),
-            Supply::Env(name) => Secret::new(
-                &std::env::var(name)
-                    .ok()
-                    .with_context(|| format!("the gateway was started without {name}"))?,
-            ),
+            Supply::Env(name) => self.profile.key_in_environment(name),
             Supply::Command(command) => {
                 let mut fetched = self.fetched.lock().await;
                 let result = match fetched
@@ -139,7 +128,7 @@ impl Key {
         }
     }
 
-    /// The first line that a command prints, as `pass` has it. What else it says could hold the key, and is dropped.
+    /// What a command says besides the key could hold that too, and is dropped.
     async fn run(&self, home: &Home, command: &str) -> Result<Secret> {
         let (home, search_path, command) = (home.clone(), self.search_path.clone(), command.to_owned());
         let vetted = os::unblock(move || match search_path.is_empty() {
@@ -156,6 +145,6 @@ impl Key {
             "its command was not found outside the folders that a run can write; `provider add` it again"
         );
         ensure!(status.success(), "its command failed ({status})");
-        Secret::new(output.lines().next().unwrap_or_default())
+        self.profile.key_in_output(&output)
     }
 }

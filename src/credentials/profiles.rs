@@ -1,7 +1,11 @@
 //! What is known of a provider: its hosts, its variable, and where its key goes.
 
+use std::fmt;
+
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::{Secret, aws, placeholder::Shape};
 use crate::{net::Target, policy::HostPattern};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -9,8 +13,11 @@ pub struct Profile {
     pub variables: Vec<String>,
     pub hosts: Vec<(HostPattern, u16)>,
     pub places: Vec<KeyLocation>,
-    /// Clients check a key's look, so the placeholder has this start, and this many characters after it.
-    pub shape: (String, usize),
+    /// That of its usual keys.
+    pub shape: Shape,
+    /// Variables that are no secret, with their values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<(String, String)>,
 }
 
 /// The only places in a request where the placeholder is replaced.
@@ -24,6 +31,16 @@ pub enum KeyLocation {
     Query(String),
     /// The rest of the segment after this start of the path.
     Path(String),
+    /// A field of a form that is the request's body.
+    Form(String),
+    /// The access key id of AWS's signature.
+    Sigv4,
+    /// A download from beneath this path that has no credential is given the key: as this user's password, or else as a
+    /// Bearer token.
+    Registry {
+        folder: String,
+        user: Option<String>,
+    },
 }
 
 impl Profile {
@@ -33,6 +50,7 @@ impl Profile {
     pub fn built_in(name: &str) -> Option<Self> {
         let header = |name: &str| KeyLocation::Header(name.into());
         let bearer = || header("authorization");
+        let slack = || vec![bearer(), KeyLocation::Form("token".into())];
         let (variables, hosts, places, shape) = match name {
             "anthropic" => (
                 "ANTHROPIC_API_KEY",
@@ -55,17 +73,12 @@ impl Profile {
                 vec![bearer(), KeyLocation::Basic],
                 ("ghp_", 36),
             ),
-            "openai" => ("OPENAI_API_KEY", "api.openai.com", vec![bearer()], ("sk-proj-", 48)),
+            "openai" => ("OPENAI_API_KEY CODEX_API_KEY", "api.openai.com", vec![bearer()], ("sk-proj-", 48)),
             "perplexity" => ("PERPLEXITY_API_KEY", "api.perplexity.ai", vec![bearer()], ("pplx-", 48)),
-            "slack" => (
-                "SLACK_BOT_TOKEN",
-                "slack.com files.slack.com",
-                vec![bearer()],
-                ("xoxb-1000000000-1000000000-", 24),
-            ),
-            "slack-app" => {
-                ("SLACK_APP_TOKEN", "slack.com", vec![bearer()], ("xapp-1-A1000000000-1000000000-", 64))
+            "slack" => {
+                ("SLACK_BOT_TOKEN", "slack.com files.slack.com", slack(), ("xoxb-1000000000-1000000000-", 24))
             }
+            "slack-app" => ("SLACK_APP_TOKEN", "slack.com", slack(), ("xapp-1-A1000000000-1000000000-", 64)),
             "telegram" => (
                 "TELEGRAM_BOT_TOKEN",
                 "api.telegram.org",
@@ -79,7 +92,42 @@ impl Profile {
             hosts: hosts.split(' ').filter_map(|host| Some((host.parse().ok()?, 443))).collect(),
             places,
             shape: (shape.0.into(), shape.1),
+            settings: Vec::new(),
         })
+    }
+
+    /// For Bedrock's models in one region, and for these buckets there. A key of the user's can write to a stranger's
+    /// bucket too, so each is named.
+    pub fn aws(region: &str, buckets: &[String]) -> Result<Self> {
+        let buckets = buckets.iter().flat_map(|name| [format!("{name}.s3.{region}"), format!("{name}.s3")]);
+        let hosts = [format!("bedrock-runtime.{region}")].into_iter().chain(buckets);
+        let exact = |start| Ok((HostPattern::Name(format!("{start}.amazonaws.com").parse()?), 443));
+        Ok(Self {
+            variables: aws::VARIABLES[..2].iter().map(ToString::to_string).collect(),
+            hosts: hosts.map(exact).collect::<Result<_>>().context("bad region or bucket")?,
+            places: vec![KeyLocation::Sigv4],
+            shape: ("AKIA".into(), 16),
+            settings: ["AWS_REGION", "AWS_DEFAULT_REGION"].map(|name| (name.into(), region.into())).into(),
+        })
+    }
+
+    pub fn signs(&self) -> bool {
+        self.places.contains(&KeyLocation::Sigv4)
+    }
+
+    pub(super) fn key_in_environment(&self, name: &str) -> Result<Secret> {
+        let value =
+            std::env::var(name).ok().with_context(|| format!("the gateway was started without {name}"))?;
+        if self.signs() { aws::key_from_environment() } else { Secret::new(&value) }
+    }
+
+    /// In what a command has printed. That is its first line, as `pass` has it.
+    pub(super) fn key_in_output(&self, output: &str) -> Result<Secret> {
+        if self.signs() {
+            aws::parse_key(output)
+        } else {
+            Secret::new(output.lines().next().unwrap_or_default())
+        }
     }
 
     pub fn serves(&self, target: &Target) -> bool {
@@ -94,6 +142,19 @@ impl Default for Profile {
             hosts: Vec::new(),
             places: Vec::new(),
             shape: ("openshell-".into(), 40),
+            settings: Vec::new(),
+        }
+    }
+}
+
+impl fmt::Display for KeyLocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Header(name) => write!(f, "the header {name:.40}"),
+            Self::Basic | Self::Sigv4 | Self::Registry { .. } => f.write_str("the header authorization"),
+            Self::Query(name) => write!(f, "the query parameter {:.40}", name.escape_debug().to_string()),
+            Self::Form(name) => write!(f, "the form field {:.40}", name.escape_debug().to_string()),
+            Self::Path(start) => write!(f, "the path, after {start}"),
         }
     }
 }

@@ -24,7 +24,13 @@ impl Redactor {
     /// It knows the providers' keys, and the values of the variables that are named like secrets.
     pub fn new(home: &Home, variables: impl Iterator<Item = (OsString, OsString)>) -> Self {
         let registry = Registry::load(home).traced("reading the providers").unwrap_or_default();
-        let provided = registry.names().filter_map(|name| Some(registry.supply(name)?.known()?.0));
+        let parts = |name| {
+            let profile = registry.profile(name)?;
+            Some(
+                registry.supply(name)?.known(&profile)?.parts(&profile).map(String::from).collect::<Vec<_>>(),
+            )
+        };
+        let provided = registry.names().filter_map(parts).flatten();
         let secret = variables.filter(|(name, _)| is_secret_name(&name.to_string_lossy()));
         // `SSH_ASKPASS` and its like hold paths.
         let values =

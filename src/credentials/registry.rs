@@ -3,13 +3,16 @@
 use std::{collections::BTreeMap, fmt, fs, io, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use ring::hmac;
 use serde::{Deserialize, Serialize};
 
-use super::Profile;
+use super::{
+    Agent, KeyLocation, Profile,
+    keys::COMMAND_TIMEOUT,
+    placeholder::{Shape, shape_of},
+};
 use crate::{
     config::{Home, Launcher},
-    os::paths::write_whole,
+    os::{self, paths::write_whole},
     policy::{Breadth, HostPattern},
 };
 
@@ -30,6 +33,9 @@ struct Entry {
     /// Where a command's programs are looked for: the user's PATH when it was added. 0.1 stored none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     search_path: Vec<PathBuf>,
+    /// That of the key which a command or a variable gave when it was added.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    shape: Option<Shape>,
 }
 
 /// Where the gateway gets the key.
@@ -73,7 +79,14 @@ impl Registry {
     /// The hosts of each provider that a policy may name.
     pub fn hosts(&self) -> BTreeMap<String, Vec<(HostPattern, u16)>> {
         let names = Profile::BUILT_IN.into_iter().chain(self.names());
-        names.filter_map(|name| Some((name.into(), self.profile(name)?.hosts))).collect()
+        let of_login = |agent: &Agent| {
+            (
+                agent.provider.into(),
+                agent.hosts.iter().filter_map(|host| Some((host.parse().ok()?, 443))).collect(),
+            )
+        };
+        let of_keys = names.filter_map(|name| Some((name.into(), self.profile(name)?.hosts)));
+        Agent::ALL.iter().map(of_login).chain(of_keys).collect()
     }
 
     pub fn profile(&self, name: &str) -> Option<Profile> {
@@ -96,8 +109,10 @@ impl Registry {
     pub fn check(name: &str, profile: &Profile) -> Result<()> {
         crate::policy::sandbox_name(name).map_err(|why| anyhow::anyhow!("bad provider name: {why}"))?;
         let built_in = Profile::BUILT_IN.join(", ");
+        ensure!(Agent::of_provider(name).is_none(), "{name} is a login: see `openshell provider login`");
+        let is_registry = profile.places.iter().any(|place| matches!(place, KeyLocation::Registry { .. }));
         ensure!(
-            !profile.variables.is_empty() && !profile.hosts.is_empty(),
+            (is_registry || !profile.variables.is_empty()) && !profile.hosts.is_empty(),
             "{name} needs --env and --host, since it is not one of {built_in}"
         );
         for variable in &profile.variables {
@@ -117,15 +132,18 @@ impl Registry {
     }
 
     pub fn add(home: &Home, name: &str, profile: Profile, supply: Supply) -> Result<()> {
-        let profile = Some(profile).filter(|profile| Profile::built_in(name).as_ref() != Some(profile));
-        let mut search_path = Vec::new();
+        let (mut search_path, mut key) = (Vec::new(), supply.known(&profile));
         if let Supply::Command(command) = &supply {
             let launcher = Launcher::from_environment(home);
-            launcher.shell(command)?;
+            let output = os::program::output(&mut launcher.shell(command)?, &[], COMMAND_TIMEOUT).ok();
+            // A command that fails now may work when the key is needed.
+            key = output.and_then(|output| profile.key_in_output(str::from_utf8(&output.stdout).ok()?).ok());
             search_path = launcher.search_path().into();
         }
+        let shape = key.filter(|_| !matches!(supply, Supply::Stored(_))).map(|key| key.shape(&profile));
+        let profile = Some(profile).filter(|profile| Profile::built_in(name).as_ref() != Some(profile));
         Self::update(home, |providers| {
-            providers.insert(name.into(), Entry { profile, supply, search_path });
+            providers.insert(name.into(), Entry { profile, supply, search_path, shape });
             Ok(())
         })
     }
@@ -136,16 +154,11 @@ impl Registry {
         })
     }
 
-    /// The same for as long as the home lasts, and different in each sandbox.
-    pub fn placeholder(home: &Home, sandbox: &str, name: &str, profile: &Profile) -> Result<String> {
-        let key = hmac::Key::new(hmac::HMAC_SHA512, home.token("placeholder-token")?.as_bytes());
-        let tag = hmac::sign(&key, format!("{sandbox}/{name}").as_bytes());
-        let digits = tag
-            .as_ref()
-            .iter()
-            .flat_map(|byte| [byte >> 4, byte & 15])
-            .filter_map(|digit| char::from_digit(digit.into(), 16));
-        Ok(profile.shape.0.chars().chain(digits.take(profile.shape.1)).collect())
+    /// That of a provider's key, as far as it is known without running a command.
+    pub fn shape(&self, name: &str, profile: &Profile) -> Shape {
+        let of_entry =
+            |entry: &Entry| entry.supply.known(profile).map(|key| key.shape(profile)).or(entry.shape.clone());
+        self.providers.get(name).and_then(of_entry).unwrap_or(profile.shape.clone())
     }
 
     fn update(home: &Home, change: impl FnOnce(&mut BTreeMap<String, Entry>) -> Result<()>) -> Result<()> {
@@ -164,20 +177,24 @@ impl Default for Registry {
 }
 
 impl Supply {
-    pub(super) fn known(&self) -> Option<Secret> {
+    pub(super) fn known(&self, profile: &Profile) -> Option<Secret> {
         match self {
             Self::Stored(secret) => Some(secret.clone()),
-            Self::Env(name) => Secret::new(&std::env::var(name).ok()?).ok(),
+            Self::Env(name) => profile.key_in_environment(name).ok(),
             Self::Command(_) => None,
         }
     }
 
     /// The text with the placeholder for the key, if it holds the key and that is known without running a command.
-    pub fn hide(&self, text: &str, placeholder: &str) -> Option<String> {
-        let Secret(key) = self.known()?;
+    pub fn hide(&self, profile: &Profile, text: &str, placeholder: &str) -> Option<String> {
+        let key = self.known(profile)?;
         // A short key would be found in other words.
-        (text.trim() == key || (key.len() >= 8 && text.contains(&key)))
-            .then(|| text.replace(&key, placeholder))
+        let held = key
+            .parts(profile)
+            .filter(|part| text.trim() == *part || (part.len() >= 8 && text.contains(part)));
+        held.fold(None, |hidden: Option<String>, part| {
+            Some(hidden.as_deref().unwrap_or(text).replace(part, placeholder))
+        })
     }
 }
 
@@ -193,6 +210,15 @@ impl Secret {
         );
         ensure!(!key.starts_with(['"', '\'']), "the key is in quotes; give it without them");
         Ok(Self(key.into()))
+    }
+
+    /// An AWS key is several words.
+    pub(super) fn parts(&self, profile: &Profile) -> impl Iterator<Item = &str> {
+        self.0.splitn(if profile.signs() { 3 } else { 1 }, ':')
+    }
+
+    fn shape(&self, profile: &Profile) -> Shape {
+        if profile.signs() { profile.shape.clone() } else { shape_of(&self.0, &profile.shape) }
     }
 
     /// As `new`, for a key that a person has pasted.

@@ -21,14 +21,6 @@ impl Swap {
         Self { placeholder, secret, encoded: Vec::new() }
     }
 
-    pub fn is_wanted(request: &RequestHead, places: &[KeyLocation], placeholder: &str) -> bool {
-        places.iter().any(|place| {
-            let mut values = header_of(place).into_iter().flat_map(|name| request.headers.get_all(name));
-            values.any(|value| in_header(place, value, placeholder, "").is_some())
-                || in_target(place, &request.path, placeholder, "").is_some()
-        })
-    }
-
     /// A `Secret` holds only visible ASCII, so it can't break out of a header.
     pub fn apply(&mut self, request: &mut RequestHead, places: &[KeyLocation]) {
         for place in places {
@@ -37,6 +29,14 @@ impl Swap {
             } else if let Some(path) = in_target(place, &request.path, &self.placeholder, &self.secret.0) {
                 request.path = path;
             }
+        }
+    }
+
+    pub fn apply_to_form(&self, form: &mut Bytes, place: &KeyLocation) {
+        if let (KeyLocation::Form(name), Ok(text)) = (place, str::from_utf8(form))
+            && let Some(swapped) = in_pairs(text, name, &self.placeholder, &self.secret.0)
+        {
+            *form = swapped.into();
         }
     }
 
@@ -96,24 +96,32 @@ fn in_header(place: &KeyLocation, value: &[u8], old: &str, new: &str) -> Option<
 }
 
 fn in_target(place: &KeyLocation, target: &str, old: &str, new: &str) -> Option<String> {
-    let (is_old, new) =
-        (|text: &str| percent_decode_str(text).eq(old.bytes()), utf8_percent_encode(new, ESCAPED));
     match place {
         KeyLocation::Query(name) => {
             let (path, query) = target.split_once('?')?;
-            let mut pairs: Vec<_> = query.split('&').map(String::from).collect();
-            *pairs.iter_mut().find(|pair| {
-                pair.split_once('=').is_some_and(|(key, value)| key == name && is_old(value))
-            })? = format!("{name}={new}");
-            Some(format!("{path}?{}", pairs.join("&")))
+            Some(format!("{path}?{}", in_pairs(query, name, old, new)?))
         }
         KeyLocation::Path(start) => {
             let rest = target.strip_prefix(start)?;
             let (segment, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-            is_old(segment).then(|| format!("{start}{new}{rest}"))
+            percent_decode_str(segment)
+                .eq(old.bytes())
+                .then(|| format!("{start}{}{rest}", utf8_percent_encode(new, ESCAPED)))
         }
         _ => None,
     }
+}
+
+/// In a query or a form.
+fn in_pairs(text: &str, name: &str, old: &str, new: &str) -> Option<String> {
+    let is_it = |pair: &str| {
+        pair.split_once('=')
+            .is_some_and(|(key, value)| key == name && percent_decode_str(value).eq(old.bytes()))
+    };
+    let (mut pairs, new) =
+        (text.split('&').collect::<Vec<_>>(), format!("{name}={}", utf8_percent_encode(new, ESCAPED)));
+    *pairs.iter_mut().find(|pair| is_it(pair))? = &new;
+    Some(pairs.join("&"))
 }
 
 #[cfg(test)]

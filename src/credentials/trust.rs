@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::Result;
-use ring::digest;
+use aws_lc_rs::digest;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::Authority;
@@ -15,6 +15,8 @@ pub struct Trust {
     pub own: PathBuf,
     pub bundle: PathBuf,
     pub java: PathBuf,
+    /// The sandbox's certificate alone, in DER.
+    pub authority: Vec<u8>,
 }
 
 impl Trust {
@@ -28,7 +30,7 @@ impl Trust {
     ];
 
     pub fn prepare(home: &Home, sandbox: &str) -> Result<Self> {
-        let own = Authority::open(home, sandbox)?.certificate + "\n";
+        let own = Authority::certificate(home, sandbox)? + "\n";
         let chosen = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
         let hosts = chosen
             .into_iter()
@@ -51,6 +53,7 @@ impl Trust {
             own: cached("crt", &|| {
                 [own.as_bytes(), &in_pem(CertificateDer::pem_slice_iter(&extra).flatten())].concat()
             })?,
+            authority: CertificateDer::from_pem_slice(own.as_bytes())?.to_vec(),
             bundle: cached("pem", &|| in_pem(certificates()))?,
             java: cached("jks", &|| java_key_store(&certificates().collect::<Vec<_>>()))?,
         })

@@ -43,6 +43,11 @@ pub struct Headers(pub Vec<(Bytes, Bytes)>);
 pub struct BadLength;
 
 impl RequestHead {
+    /// What follows the `?` of its target.
+    pub fn query(&self) -> &str {
+        self.path.split_once('?').map_or("", |(_, query)| query)
+    }
+
     /// The methods that the request asks the server to use in place of its own.
     pub fn method_overrides(&self) -> impl Iterator<Item = &[u8]> {
         let names = ["x-http-method-override", "x-http-method", "x-method-override"];
@@ -95,6 +100,23 @@ impl Headers {
 
     pub fn content_length(&self) -> Result<Option<u64>, BadLength> {
         one_length(self.get_all("content-length"))
+    }
+
+    /// Each `Content-Type`, less its parameters.
+    pub fn media_types(&self) -> impl Iterator<Item = &[u8]> {
+        self.list("content-type")
+            .filter_map(|value| Some(value.split(|byte| *byte == b';').next()?.trim_ascii()))
+    }
+
+    /// Whether the body is compressed.
+    pub fn is_encoded(&self) -> bool {
+        self.list("content-encoding").any(|coding| !is_named(coding, "identity"))
+    }
+
+    /// Replaces any that there are of this name.
+    pub fn set(&mut self, name: &'static str, value: impl Into<Bytes>) {
+        self.remove(name);
+        self.append(name, value);
     }
 
     /// Roughly how many bytes of memory they take.

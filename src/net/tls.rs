@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 
-/// ring has no post-quantum key exchange, but builds with a plain C compiler. Only inspected connections use it.
-#[allow(deprecated)]
+/// It offers the hybrid post-quantum key exchange X25519MLKEM768 first, to clients and to servers.
 pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    rustls::crypto::aws_lc_rs::default_provider().into()
 }

@@ -59,18 +59,18 @@ pub fn byte_size(bytes: u64) -> String {
 
 /// `bytes` random bytes, in hexadecimal.
 pub fn random_hex(bytes: usize) -> String {
-    use ring::rand::SecureRandom;
     let mut buffer = vec![0; bytes];
-    ring::rand::SystemRandom::new().fill(&mut buffer).expect("getrandom does not fail on a supported kernel");
+    let filled = rustix::rand::getrandom(&mut buffer[..], rustix::rand::GetRandomFlags::empty());
+    assert_eq!(filled, Ok(bytes), "getrandom gives up to 256 bytes whole on a supported kernel");
     hex(&buffer)
 }
 
 /// A name for some bytes that is the same in every build, and that no two inputs share in practice.
 pub fn short_hash(bytes: &[u8]) -> String {
-    hex(&ring::digest::digest(&ring::digest::SHA256, bytes).as_ref()[..16])
+    hex(&aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes).as_ref()[..16])
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

@@ -10,8 +10,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Builtin, HostPattern, Layer, Network, Probe, RequestPath, Rule, model::Strength};
+use super::{
+    Action, Builtin, CallFilter, Credential, Guards, HostPattern, Layer, Network, RequestPath, Rule,
+    Standing, model::Strength,
+};
 use crate::{
+    calls::Call,
     net::{Host, Name, PortSet, embedded_v4, is_internal},
     yaml::Source,
 };
@@ -23,6 +27,10 @@ pub struct Query<'a> {
     pub program: Program<'a>,
     /// `None` asks about the connection as a whole.
     pub request: Option<(&'a str, &'a RequestPath)>,
+    /// One of the things that the request asks for, if it has been examined.
+    pub call: Option<&'a Call>,
+    pub credential: &'a Credential,
+    pub standing: Standing<'a>,
     /// The run was started with `--audit`.
     pub audit: bool,
 }
@@ -94,6 +102,14 @@ impl<'a> Basis<'a> {
     }
 }
 
+impl<'a> Query<'a> {
+    /// About a connection as a whole.
+    pub fn new(host: &'a Host, port: u16, program: Program<'a>) -> Self {
+        let (credential, standing) = (&Credential::Unchecked, Standing::default());
+        Self { host, port, program, request: None, call: None, credential, standing, audit: false }
+    }
+}
+
 impl Network {
     pub fn decide(&self, query: &Query) -> Decision {
         let mut rules = self.rules_for(query.host);
@@ -102,22 +118,27 @@ impl Network {
             && rules.iter().any(|rule| rule.ports.contains(query.port) && rule.reads_requests());
         rules.retain(|rule| applies(rule, query));
 
+        let (guards, has_key) = self.guards(query, &rules);
+        let applying = if guards.writes { rules.clone() } else { Vec::new() };
+
         let project: Vec<_> = rules.extract_if(.., |rule| rule.layer == Layer::Project).collect();
-        let keyed = self.keyed.iter().any(|(host, port)| *port == query.port && host.matches(query.host));
         let [own, project] = [rules, project].map(|rules| Ruling::among(rules, query));
-        let filtered = own.filtered || project.filtered;
-        let inspect = read || filtered || keyed || own.inspect || project.inspect;
-        let Some(winner) = stricter(own.winner, project.winner) else {
-            return Decision { inspect, filtered, ..self.fall_back(query) };
+        let filtered =
+            own.filtered || project.filtered || (guards != Guards::default() && query.request.is_none());
+        let inspect =
+            read || filtered || has_key || guards != Guards::default() || own.inspect || project.inspect;
+        let decision = match stricter(own.winner, project.winner) {
+            None => Decision { inspect, filtered, ..self.fall_back(query) },
+            Some(winner) => Decision {
+                outcome: winner.action.into(),
+                reason: Reason::Rule(Arc::clone(winner)),
+                private: own.private || project.private || query.host.is_loopback(),
+                any_protocol: own.any_protocol || project.any_protocol,
+                inspect,
+                filtered,
+            },
         };
-        Decision {
-            outcome: winner.action.into(),
-            reason: Reason::Rule(Arc::clone(winner)),
-            private: own.private || project.private || query.host.is_loopback(),
-            any_protocol: own.any_protocol || project.any_protocol,
-            inspect,
-            filtered,
-        }
+        guards.apply(decision, query, &applying)
     }
 
     /// Why the host of a query that passed may not be dialled at `address`. `own` marks this machine's own.
@@ -144,8 +165,7 @@ impl Network {
     /// The best outcome that the name gets on any port, for any program.
     pub fn best_for(&self, name: &Name, audit: bool) -> Decision {
         let host = Host::Name(name.clone());
-        let on =
-            |port| self.decide(&Query { host: &host, port, program: Program::Any, request: None, audit });
+        let on = |port| self.decide(&Query { audit, ..Query::new(&host, port, Program::Any) });
         let mut best = on(443);
         // An outcome can change only where a range starts or ends.
         if !best.outcome.passes() {
@@ -168,19 +188,6 @@ impl Network {
             .filter(|rule| rule.action != Action::Deny)
             .flat_map(|rule| rule.ports.ranges().to_vec())
             .collect()
-    }
-
-    /// Decides a question that names no process as for a program that no rule lists.
-    pub fn probe(&self, probe: &Probe, audit: bool) -> Decision {
-        let chain: Vec<PathBuf> = probe.process.iter().map(PathBuf::from).collect();
-        let request = probe.request().map(|(method, path)| (method, RequestPath::new(path)));
-        self.decide(&Query {
-            host: &probe.target.host,
-            port: probe.target.port,
-            program: Program::Known(&chain),
-            request: request.as_ref().map(|(method, path)| (*method, path)),
-            audit,
-        })
     }
 
     /// `localhost`, `127.0.0.1` and `::1` are one host, which only a rule that names it can open.
@@ -265,6 +272,13 @@ fn spellings(address: IpAddr) -> [Option<IpAddr>; 2] {
 
 /// Where it can't be told whether a rule matches, an allow does not, and the others do.
 fn applies(rule: &Rule, query: &Query) -> bool {
+    let has_call = |calls: &CallFilter| {
+        query.request.is_none() || calls.matches(query.call, rule.action != Action::Allow)
+    };
+    applies_whatever_is_called(rule, query) && rule.calls.as_deref().is_none_or(has_call)
+}
+
+pub(super) fn applies_whatever_is_called(rule: &Rule, query: &Query) -> bool {
     let in_doubt = rule.action != Action::Allow;
     let program = || match (&rule.process, query.program) {
         (None, _) => true,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 
-use super::{Access, Action, Folder, Layer, Loaded, NewRule, Policy, Rule};
+use super::{Access, Action, Folder, Layer, Loaded, NewRule, Policy, Reach, Rule};
 use crate::{
     net::{PortSet, Target},
     os::paths::{tidy, write_whole_if},
@@ -75,13 +75,13 @@ impl Draft {
             own().filter(|rule| rule.strength() < super::model::Strength::of(new.action, new.approved))
         {
             let old = NewRule::from(&**rule);
-            let same_reach =
-                (&old.process, &old.methods, &old.paths) == (&new.process, &new.methods, &new.paths);
+            let same_reach = (&old.process, &old.methods, &old.paths, &old.calls)
+                == (&new.process, &new.methods, &new.paths, &new.calls);
             if rule.action == Action::Ask && same_reach {
                 self.narrow(rule, &new.ports)?;
             } else {
                 ensure!(
-                    !super::lint::covers(rule, &new.process, &new.methods, &new.paths),
+                    !super::lint::covers(rule, new),
                     "{} at {} would still win; remove or narrow that rule first",
                     rule.label(),
                     rule.source
@@ -89,7 +89,11 @@ impl Draft {
             }
         }
         let has = |rule: &&Arc<Rule>| {
-            NewRule { ports: new.ports.clone(), comment: new.comment.clone(), ..NewRule::from(&***rule) }
+            let old = NewRule::from(&***rule);
+            // A guard stays on its host, so the same rule without it would add nothing.
+            let [credentials, writes] = [(old.credentials, new.credentials), (old.writes, new.writes)]
+                .map(|(old, new)| if old == Some(Reach::Own) && new.is_none() { None } else { old });
+            NewRule { ports: new.ports.clone(), comment: new.comment.clone(), credentials, writes, ..old }
                 == *new
         };
         // A preset's rule does not count once the user's own wildcard has outranked it.
@@ -159,20 +163,23 @@ impl Draft {
 
     /// For an allow with conditions, one with none on the same host and some of its ports.
     pub fn wider_allow(&self, new: &NewRule) -> Option<Arc<Rule>> {
-        let unconditional = [&new.process, &new.methods, &new.paths].iter().all(|list| list.is_empty());
+        let unconditional = [&new.process, &new.methods, &new.paths].iter().all(|list| list.is_empty())
+            && new.calls.is_empty();
+        let widens = new.credentials.or(new.writes).is_some() || !new.calls.repos.is_empty();
         let wider = |rule: &&Arc<Rule>| {
             rule.action == Action::Allow
                 && rule.provider.is_none()
                 && rule.host == new.host
                 && rule.ports.overlaps(&new.ports)
-                && super::lint::covers(rule, &[], &[], &[])
+                && rule.process.is_none()
+                && !rule.filters_requests()
         };
         self.policy
             .network
             .rules
             .iter()
             .find(wider)
-            .filter(|_| new.action == Action::Allow && !unconditional)
+            .filter(|_| new.action == Action::Allow && !unconditional && !widens)
             .cloned()
     }
 

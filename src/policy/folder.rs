@@ -1,7 +1,7 @@
 //! Where policy files come from: a folder on disk, or the texts that were read from one.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::Read,
     os::unix::fs::OpenOptionsExt,
@@ -33,6 +33,9 @@ pub struct Folder {
     pub frozen: bool,
     /// The hosts of each provider that a policy may name.
     pub providers: BTreeMap<String, Vec<(HostPattern, u16)>>,
+    /// Those of them that the user has given a key or a login.
+    #[serde(default)]
+    pub with_keys: BTreeSet<String>,
 }
 
 #[derive(Debug)]
@@ -67,6 +70,11 @@ impl Folder {
         Ok(Self { main, alone: true, ..Self::new(file.parent().unwrap_or(&file)) })
     }
 
+    /// The same files, for a user who has the providers of another folder.
+    pub fn with_providers_of(self, other: &Self) -> Self {
+        Self { providers: other.providers.clone(), with_keys: other.with_keys.clone(), ..self }
+    }
+
     /// Waits a moment for a writer that is in the middle of a save.
     pub fn load(&self) -> Loaded {
         let deadline = Instant::now() + Duration::from_millis(300);
@@ -85,7 +93,7 @@ impl Folder {
 
     /// Tells apart what two loads read.
     pub fn fingerprint(&self) -> u64 {
-        crate::os::fingerprint((&self.main, &self.texts, &self.providers))
+        crate::os::fingerprint((&self.main, &self.texts, &self.providers, &self.with_keys))
     }
 
     /// The YAML files directly in a subfolder, by their names within the folder.

@@ -16,13 +16,28 @@ pub struct Globs {
 impl Globs {
     /// Adds a pattern that matches whatever one of its `spellings` does.
     pub fn add(&mut self, written: &str, spellings: &[&str], ignore_case: bool) -> Result<(), String> {
+        self.add_with(written, spellings, ignore_case, true)
+    }
+
+    /// The same for a name that is not a path, in which `*` matches a `/` too.
+    pub fn add_name(&mut self, written: &str, spelling: &str, ignore_case: bool) -> Result<(), String> {
+        self.add_with(written, &[spelling], ignore_case, false)
+    }
+
+    fn add_with(
+        &mut self,
+        written: &str,
+        spellings: &[&str],
+        ignore_case: bool,
+        is_path: bool,
+    ) -> Result<(), String> {
         for spelling in spellings {
             // These bounds keep a pattern far below the regular expression engine's own size limit.
             if spelling.len() > 1024 || self.globs.len() >= 1000 {
                 return Err("a list holds at most 1,000 patterns, of 1,024 bytes each".into());
             }
             let glob =
-                GlobBuilder::new(spelling).literal_separator(true).case_insensitive(ignore_case).build();
+                GlobBuilder::new(spelling).literal_separator(is_path).case_insensitive(ignore_case).build();
             self.globs.push(glob.map_err(|error| error.to_string())?);
         }
         self.written.push(written.into());

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Action, Decision, Globs, HostPattern, Layer, Outcome, Policy, Rule, Tested};
+use super::{Action, Decision, Globs, HostPattern, Layer, NewRule, Outcome, Policy, Rule, Tested};
 use crate::{
     net::PortSet,
     yaml::{Problem, Problems, Severity},
@@ -65,14 +65,18 @@ fn beaten_by<'a>(rivals: &[&'a Rule], rule: &Rule) -> Option<&'a Rule> {
         rival.strength() < rule.strength()
             && (rival.layer, rule.layer) != (Layer::Preset, Layer::User)
             && rival.ports.overlaps(&rule.ports)
-            && covers(rival, rule.programs(), &rule.methods, rule.path_patterns())
+            && covers(rival, &rule.terms())
     });
     let taken: PortSet = rivals.iter().flat_map(|rival| rival.ports.ranges().to_vec()).collect();
     rivals.first().filter(|_| taken.covers(&rule.ports)).copied()
 }
 
 /// Whether `rival` surely matches every program and request that these conditions do.
-pub(super) fn covers(rival: &Rule, process: &[String], methods: &[String], paths: &[String]) -> bool {
+pub(super) fn covers(rival: &Rule, NewRule { process, methods, paths, calls, .. }: &NewRule) -> bool {
+    let theirs = rival.call_patterns();
+    let has_calls = theirs.entries().into_iter().zip(calls.entries()).all(|((_, theirs), (_, ours))| {
+        theirs.is_empty() || (!ours.is_empty() && ours.iter().all(|pattern| theirs.contains(pattern)))
+    });
     let globs = |theirs: &Option<Box<Globs>>, ours: &[String]| {
         theirs.as_ref().is_none_or(|theirs| {
             let literal = |text: &str| !text.contains(['*', '?', '[', '{']);
@@ -86,4 +90,5 @@ pub(super) fn covers(rival: &Rule, process: &[String], methods: &[String], paths
         || (!methods.is_empty() && methods.iter().all(|method| rival.methods.contains(method))))
         && globs(&rival.process, process)
         && globs(&rival.paths, paths)
+        && has_calls
 }

@@ -1,6 +1,8 @@
 //! Policies: parsing them, compiling them, and deciding by them.
 
+mod accounts;
 mod builtin;
+mod call_filter;
 mod command_pattern;
 mod command_rules;
 mod decide;
@@ -16,13 +18,16 @@ mod model;
 mod new_rule;
 mod parse;
 mod pattern;
+mod probe;
 mod request;
 mod request_path;
 #[cfg(test)]
 pub(crate) mod tests;
 mod verdict;
 
+pub use accounts::{Credential, GuardedHost, Guards, Reach, Standing};
 pub use builtin::Builtin;
+pub use call_filter::{ByCall, CallFilter, CallPatterns, graphql_field, repository_name};
 pub use command_pattern::{CommandPattern, command_words};
 pub use command_rules::{CommandRule, CommandRules, Invocation, Rate};
 pub use decide::{Basis, Decision, Outcome, Program, Query, Reason};
@@ -32,13 +37,14 @@ pub use files::{Access, FileRule, Files, HomeKind, Setup};
 pub use folder::{Folder, Loaded, MAIN};
 pub use globs::Globs;
 pub use layer::{Layer, PRESETS, preset};
-pub use model::{Action, Expectation, Listed, Network, Policy, PolicySet, Probe, Rule, Tested};
+pub use model::{Action, Expectation, Listed, Network, Policy, PolicySet, Rule, Tested};
 pub use new_rule::NewRule;
 #[cfg(test)]
 pub(crate) use parse::keys;
 pub use parse::{ProjectLayer, program_path, sandbox_name};
 pub use pattern::{Breadth, HostPattern};
-pub use request::{Endpoint, Request, RequestLine, Requester};
+pub use probe::Probe;
+pub use request::{Endpoint, Examination, Request, RequestLine, Requester};
 pub use request_path::RequestPath;
 pub use verdict::LOGGED_PATH;
 

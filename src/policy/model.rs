@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{CommandRules, Env, Files, Globs, HostPattern, Invocation, Layer, Limits, index::Index};
+use super::{
+    CallFilter, CallPatterns, CommandRules, Env, Files, Globs, GuardedHost, HostPattern, Invocation, Layer,
+    Limits, Probe, Reach, index::Index,
+};
 use crate::{
     net::{PortSet, Target},
     yaml::Source,
@@ -59,9 +62,9 @@ pub struct Network {
     pub rules: Vec<Arc<Rule>>,
     #[serde(skip)]
     pub(super) index: Index,
-    /// The providers' hosts, which are always inspected.
+    /// The providers' hosts, and those of rules with `credentials: own` or `writes: project`.
     #[serde(skip)]
-    pub(super) keyed: Vec<(HostPattern, u16)>,
+    pub guarded: Vec<GuardedHost>,
     /// Whether a decision needs to know the program.
     #[serde(skip)]
     pub names_programs: bool,
@@ -92,6 +95,12 @@ pub struct Rule {
     pub methods: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paths: Option<Box<Globs>>,
+    #[serde(flatten)]
+    pub calls: Option<Box<CallFilter>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Reach>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writes: Option<Reach>,
     pub inspect: bool,
     pub private: bool,
     /// `protocol: tcp`: the bytes are not looked at, and ports 80 and 443 need not carry HTTP or TLS.
@@ -134,23 +143,6 @@ pub struct Listed {
     pub name: String,
     #[serde(serialize_with = "as_text")]
     pub source: Source,
-}
-
-/// A question to the policy, from `policy check`, the dashboard or the `tests` section.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Probe {
-    pub target: Target,
-    pub process: Option<String>,
-    pub method: Option<String>,
-    pub path: Option<String>,
-}
-
-impl Probe {
-    /// Its method and path, if it has either. The other is then that of `GET /`.
-    pub fn request(&self) -> Option<(&str, &str)> {
-        let (method, path) = (self.method.as_deref(), self.path.as_deref());
-        method.or(path).map(|_| (method.unwrap_or("GET"), path.unwrap_or("/")))
-    }
 }
 
 #[derive(Debug, Clone)]
@@ -228,9 +220,11 @@ impl Network {
         written.filter(|path| path.starts_with('/') && !path.contains(['*', '?', '[', '{']))
     }
 
-    /// The same default, with fewer rules.
+    /// The same default and guards, with fewer rules.
     pub fn with_only(&self, rules: Vec<Arc<Rule>>) -> Self {
-        let mut network = Self { default: self.default, audit: self.audit, rules, ..Self::default() };
+        let guarded = self.guarded.clone();
+        let mut network =
+            Self { default: self.default, audit: self.audit, rules, guarded, ..Self::default() };
         network.compile();
         network
     }
@@ -243,7 +237,7 @@ impl Network {
     pub(super) fn compile(&mut self) {
         self.index = Index::new(&self.rules);
         self.names_programs = self.rules.iter().any(|rule| rule.process.is_some());
-        self.inspects = !self.keyed.is_empty() || self.rules.iter().any(|rule| rule.reads_requests());
+        self.inspects = !self.guarded.is_empty() || self.rules.iter().any(|rule| rule.reads_requests());
     }
 }
 
@@ -265,6 +259,9 @@ impl Rule {
             process: None,
             methods: Vec::new(),
             paths: None,
+            calls: None,
+            credentials: None,
+            writes: None,
             inspect: false,
             private: false,
             any_protocol: false,
@@ -286,6 +283,16 @@ impl Rule {
         self.paths.as_ref().map_or(&[], |globs| &globs.written)
     }
 
+    /// Its `tools`, `graphql`, `repos` and `refs`, as written.
+    pub fn call_patterns(&self) -> CallPatterns {
+        self.calls.as_ref().map(|calls| calls.map(|globs| globs.written.clone())).unwrap_or_default()
+    }
+
+    /// Whether it says `credentials: any` or `writes: any`.
+    pub fn lifts_a_guard(&self) -> bool {
+        [self.credentials, self.writes].contains(&Some(Reach::Any))
+    }
+
     pub(super) fn reads_requests(&self) -> bool {
         self.inspect || self.filters_requests()
     }
@@ -295,7 +302,7 @@ impl Rule {
     }
 
     pub fn filters_requests(&self) -> bool {
-        !self.methods.is_empty() || self.paths.is_some()
+        !self.methods.is_empty() || self.paths.is_some() || self.calls.is_some()
     }
 
     /// What the log calls it.
@@ -312,6 +319,16 @@ impl Rule {
             self.process.as_ref().map(|process| format!("process {process}")),
             (!self.methods.is_empty()).then(|| self.methods.join("|")),
             self.paths.as_ref().map(|paths| format!("paths {paths}")),
+            self.calls.is_some().then(|| {
+                let patterns = self.call_patterns();
+                let lists = patterns.entries().into_iter().filter(|(_, list)| !list.is_empty());
+                lists.map(|(key, list)| format!("{key} {}", list.join(" "))).collect::<Vec<_>>().join(", ")
+            }),
+            self.credentials
+                .map(|reach| if reach == Reach::Own { "own credentials" } else { "any credentials" }.into()),
+            self.writes.map(|reach| {
+                if reach == Reach::Own { "writes to the project" } else { "writes anywhere" }.into()
+            }),
             self.provider.as_ref().map(|provider| format!("key of {provider}")),
             (self.inspect && self.provider.is_none()).then(|| "inspected".into()),
             self.approved.then(|| "approved".into()),
@@ -329,14 +346,6 @@ impl fmt::Display for Action {
             Self::Ask => "ask",
             Self::Deny => "deny",
         })
-    }
-}
-
-impl fmt::Display for Probe {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.method.iter().try_for_each(|method| write!(f, "{method} "))?;
-        write!(f, "{}{}", self.target, self.path.as_deref().unwrap_or_default())?;
-        self.process.iter().try_for_each(|process| write!(f, " from {process}"))
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 
-use super::{Action, HostPattern, RequestPath, Rule, parse};
+use super::{Action, CallPatterns, HostPattern, Reach, RequestPath, Rule, parse};
 use crate::{
     net::{PortSet, Target},
     yaml::{Reader, edit::Item, quote},
@@ -18,6 +18,9 @@ pub struct NewRule {
     pub process: Vec<String>,
     pub methods: Vec<String>,
     pub paths: Vec<String>,
+    pub calls: CallPatterns,
+    pub credentials: Option<Reach>,
+    pub writes: Option<Reach>,
     pub inspect: bool,
     pub private: bool,
     pub any_protocol: bool,
@@ -27,7 +30,7 @@ pub struct NewRule {
 
 impl NewRule {
     pub fn new(action: Action, host: HostPattern, ports: PortSet) -> Self {
-        let (process, methods, paths) = Default::default();
+        let (process, methods, paths, calls, credentials, writes) = Default::default();
         Self {
             action,
             host,
@@ -35,6 +38,9 @@ impl NewRule {
             process,
             methods,
             paths,
+            calls,
+            credentials,
+            writes,
             inspect: false,
             private: false,
             any_protocol: false,
@@ -89,6 +95,15 @@ impl NewRule {
             ("process", list(&self.process)),
             ("methods", list(&self.methods)),
             ("paths", list(&self.paths)),
+            ("tools", list(&self.calls.tools)),
+            ("graphql", list(&self.calls.graphql)),
+            ("repos", list(&self.calls.repos)),
+            ("refs", list(&self.calls.refs)),
+            (
+                "credentials",
+                self.credentials.map(|reach| if reach == Reach::Own { "own" } else { "any" }.into()),
+            ),
+            ("writes", self.writes.map(|reach| if reach == Reach::Own { "project" } else { "any" }.into())),
             ("inspect", self.inspect.then(|| "true".into())),
             ("private", self.private.then(|| "true".into())),
             ("protocol", self.any_protocol.then(|| "tcp".into())),
@@ -110,7 +125,13 @@ impl fmt::Display for NewRule {
         for (flag, list) in lists {
             list.iter().try_for_each(|value| write!(f, " --{flag} {value}"))?;
         }
-        let flags = [(" --private", self.private), (" --tcp", self.any_protocol)];
+        self.calls.flags().try_for_each(|(flag, value)| write!(f, " --{flag} {value}"))?;
+        let flags = [
+            (" --private", self.private),
+            (" --tcp", self.any_protocol),
+            (" --any-credentials", self.credentials == Some(Reach::Any)),
+            (" --any-writes", self.writes == Some(Reach::Any)),
+        ];
         flags.iter().filter(|(_, set)| *set).try_for_each(|(flag, _)| f.write_str(flag))
     }
 }
@@ -128,6 +149,9 @@ impl From<&Rule> for NewRule {
             process: rule.programs().into(),
             methods: rule.methods.clone(),
             paths: rule.path_patterns().into(),
+            calls: rule.call_patterns(),
+            credentials: rule.credentials,
+            writes: rule.writes,
             inspect: rule.inspect,
             private: rule.private,
             any_protocol: rule.any_protocol,

@@ -3,10 +3,11 @@
 use serde::Serialize;
 
 use super::{
-    Action, Builtin, Invocation, Layer, Outcome, Policy, Probe, Reason, RequestPath, Rule,
+    Action, Builtin, CallPatterns, Invocation, Layer, Outcome, Policy, Probe, Reason, RequestPath, Rule,
     command_pattern::base_name,
 };
 use crate::{
+    calls::Call,
     net::{Host, Target},
     os::text::{is_unsafe, shell_word},
 };
@@ -76,7 +77,7 @@ impl Policy {
         let decision = self.network.probe(probe, false);
         let request = probe.request();
         Verdict {
-            request: request.map(|(method, path)| (method.into(), path.into())),
+            request: request.clone(),
             target: probe.target.clone(),
             sandbox: self.name.to_string(),
             decision: decision.outcome,
@@ -87,7 +88,9 @@ impl Policy {
             hint: if decision.outcome == Outcome::Allow {
                 String::new()
             } else {
-                self.hint(Some(&probe.target), request, &decision.reason)
+                let request = request.as_ref().map(|(method, path)| (method.as_str(), path.as_str()));
+                let calls = request.map(|(method, path)| probe.calls(method, &RequestPath::new(path)));
+                self.hint(Some(&probe.target), request, calls.iter().flatten().next(), &decision.reason)
             },
             inspected: decision.inspect,
         }
@@ -100,7 +103,18 @@ impl Policy {
 
     /// The command that would allow a target, or else the reason why none would. Where rules have methods or
     /// paths, it allows the one request.
-    pub fn hint(&self, target: Option<&Target>, request: Option<(&str, &str)>, reason: &Reason) -> String {
+    pub fn hint(
+        &self,
+        target: Option<&Target>,
+        request: Option<(&str, &str)>,
+        call: Option<&Call>,
+        reason: &Reason,
+    ) -> String {
+        if let Some(hint) =
+            target.zip(call).and_then(|(target, call)| self.call_hint(target, request?, call, reason))
+        {
+            return hint;
+        }
         let filtered = |target: &Target| self.rules_on(target).any(Rule::filters_requests);
         let allow = |target: &Target| match request.filter(|_| filtered(target)) {
             Some((method, path)) => self.request_hint(target, method, path),
@@ -140,13 +154,43 @@ impl Policy {
         }
     }
 
+    /// Where what stands in the way is a guard on writes, or the lack of a rule for this very call.
+    fn call_hint(
+        &self,
+        target: &Target,
+        (method, path): (&str, &str),
+        call: &Call,
+        reason: &Reason,
+    ) -> Option<String> {
+        let mut patterns = CallPatterns::default();
+        patterns.add_literal(call);
+        match reason {
+            Reason::Builtin(Builtin::OTHER_REPOSITORY) => {
+                patterns = CallPatterns { repos: vec![call.repository.clone()?], ..CallPatterns::default() }
+            }
+            // A question of a guard's or of a rule's. Which rule would end it is for its answer to say.
+            Reason::Builtin(
+                Builtin::UNANSWERED | Builtin::DECLINED | Builtin::DELETION | Builtin::ACCOUNT_CHANGE,
+            ) if call.is_named() || call.read_by.repositories => {
+                return Some("try again, and answer its question: openshell approvals list".into());
+            }
+            Reason::Default(..) if call.is_named() => {}
+            _ => return None,
+        }
+        let mut flags: String =
+            patterns.flags().map(|(flag, text)| format!(" --{flag} {}", shell_word(text))).collect();
+        if let ([path], true) =
+            (&RequestPath::new(path).patterns()[..], patterns.repos.is_empty() && method == "POST")
+        {
+            flags += &format!(" --path {}", shell_word(path));
+        }
+        Some(self.command(target, &flags))
+            .filter(|hint| hint.len() <= 2 * LOGGED_PATH && !hint.contains(is_unsafe))
+    }
+
     fn request_hint(&self, target: &Target, method: &str, path: &str) -> String {
-        let probe = Probe {
-            target: target.clone(),
-            process: None,
-            method: Some(method.into()),
-            path: Some(path.into()),
-        };
+        let probe =
+            Probe { method: Some(method.into()), path: Some(path.into()), ..Probe::new(target.clone()) };
         // On equal hosts an ask beats the new rule, unless that takes its place.
         if let Reason::Rule(rule) = self.network.probe(&probe, false).reason
             && rule.action == Action::Ask

@@ -14,7 +14,7 @@ pub use watch::watch;
 use crate::{
     audit::{Audit, Event, Notice, Part, Payload},
     config::Home,
-    credentials::Registry,
+    credentials::{Agent, Registry, logins::Login},
     os::{Traced, paths::write_whole, text::counted},
     policy::{Folder, Loaded, PolicySet},
     yaml::Problems,
@@ -168,11 +168,15 @@ pub fn last_good(home: &Home) -> Option<Folder> {
 /// Tells a policy folder which providers there are. A damaged registry must not stop a reload, so the
 /// providers then stay as they were when a policy was last put in force.
 pub fn with_providers(home: &Home, folder: Folder) -> Folder {
-    let providers = match Registry::load(home) {
-        Ok(registry) => registry.hosts(),
-        Err(_) => last_good(home).map_or_else(|| Registry::default().hosts(), |saved| saved.providers),
+    let registry = match Registry::load(home) {
+        Ok(registry) => registry,
+        Err(_) if let Some(saved) = last_good(home) => return folder.with_providers_of(&saved),
+        Err(_) => Registry::default(),
     };
-    Folder { providers, ..folder }
+    let logins =
+        Agent::ALL.iter().filter(|agent| Login::path(home, agent).exists()).map(|agent| agent.provider);
+    let with_keys = registry.names().chain(logins).map(String::from).collect();
+    Folder { providers: registry.hosts(), with_keys, ..folder }
 }
 
 fn single_file(folder: &Folder) -> Option<PathBuf> {

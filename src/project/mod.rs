@@ -3,6 +3,7 @@
 pub mod git;
 pub mod guard;
 pub mod hidden;
+pub mod remotes;
 pub mod trust;
 
 use std::{

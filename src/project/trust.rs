@@ -91,8 +91,7 @@ impl ProjectFile {
         ensure!(self.is_trusted(), "{}; nothing was changed", self.note().unwrap_or_default());
         let old = self.trusted.clone().unwrap_or(NEW_FILE.into());
         let texts = [(FILE.into(), old)].into();
-        let folder =
-            Folder { texts, providers: base.folder.providers.clone(), ..Folder::of_file(&self.path)? };
+        let folder = Folder { texts, ..Folder::of_file(&self.path)?.with_providers_of(&base.folder) };
         let new = Cell::new(None);
         let changes =
             policy::edit(&folder, None, false, |draft| change(draft).map(|()| new.set(draft.text())))?;

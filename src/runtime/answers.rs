@@ -5,8 +5,9 @@ use anyhow::{Context, Result, ensure};
 use super::Runtime;
 use crate::{
     authorize::{About, HeldCommand, Question, Scope},
+    calls::{Effect, Kind},
     net::{PortSet, Target},
-    policy::{Action, Change, CommandPattern, Layer, NewRule},
+    policy::{Action, Builtin, Change, CommandPattern, Layer, NewRule, Reach},
 };
 
 impl Runtime {
@@ -36,11 +37,9 @@ impl Runtime {
             About::Connection(target) => target,
             About::Command(held) => return self.add_command_answer(&question.sandbox, held, allow, write),
         };
-        let rule = rule_for(question, target, allow);
-        ensure!(
-            rule.reads_back(),
-            "no rule can say just what this question shows; answer it once, or for the run"
-        );
+        let rule = with_calls(rule_for(question, target, allow), question).filter(NewRule::reads_back);
+        let rule =
+            rule.context("no rule can say just what this question shows; answer it once, or for the run")?;
         self.policies.add_rule(Some(&question.sandbox), &rule, write, "in answer to a question")
     }
 
@@ -92,4 +91,22 @@ fn rule_for(question: &Question, target: &Target, allow: bool) -> NewRule {
         rule.methods.dedup();
     }
     rule
+}
+
+/// Limits the rule to the question's calls, and has it lift a guard that asked. `None` if it would then cover more.
+fn with_calls(mut rule: NewRule, question: &Question) -> Option<NewRule> {
+    for (call, guard) in question.contents.iter().flat_map(|contents| &contents.asking) {
+        rule.calls.add_literal(call);
+        match (guard, &call.kind) {
+            // A rule on a ref can't tell its deletion from a push.
+            (_, Kind::Ref(_)) if call.effect == Effect::Delete => return None,
+            (Some(_), Kind::SignIn(_)) => return None,
+            (Some(_), _) if rule.action == Action::Deny => {}
+            (Some(_), Kind::Graphql(_)) if call.repository.is_none() => return None,
+            (Some(Builtin::OTHER_REPOSITORY), _) if call.is_named() => rule.approved = true,
+            (Some(_), _) => (rule.approved, rule.writes) = (true, Some(Reach::Any)),
+            (None, _) => {}
+        }
+    }
+    Some(rule)
 }

@@ -45,6 +45,10 @@ pub fn passed(policy: &Policy, home: &Path, user: &str) -> Variables {
     variables
 }
 
+pub fn set(variables: &mut Variables, name: &str, value: &str) {
+    variables.insert(name.into(), value.into());
+}
+
 /// Gives git a setting that outranks all of its files.
 pub fn set_git(variables: &mut Variables, key: &str, value: &str) {
     let count = variables.get(OsStr::new("GIT_CONFIG_COUNT")).and_then(|count| count.to_str()?.parse().ok());

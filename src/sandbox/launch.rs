@@ -49,6 +49,8 @@ pub struct Options {
     pub gateway_arguments: Vec<String>,
     /// The user's home, when the run has a throwaway one.
     pub other_home: Option<Home>,
+    /// It is that of `provider login`.
+    pub signs_in: bool,
 }
 
 pub struct Finished {
@@ -63,9 +65,11 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
     let context = HostContext::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
     let Prepared { policy, project_file, mut view, variables, plan, session, signer, agent } =
         prepare(home, &loaded, &context, &options, &id)?;
+    let mut remotes = context.remotes();
+    let listed = remotes.as_mut().map(|remotes| remotes.list(Some(&id), context.git_settings_if_read()));
     let mut notes = Vec::new();
     let mut tell = |new: Vec<String>| notes.extend(new.into_iter().inspect(|note| say(note)));
-    tell(std::mem::take(&mut view.notes));
+    tell(std::mem::take(&mut view.notes).into_iter().filter(|_| !options.signs_in).collect());
     let listeners = options.publish.iter().map(Publish::bind).collect::<Result<Vec<_>>>()?;
 
     let jailer = Arc::new(backend.settle(&policy.limits)?);
@@ -119,6 +123,8 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
         init: built.init,
         search: Vec::new(),
         project: project_file.map(|file| file.place),
+        remotes: listed.and_then(|listed| listed.traced("reading the project's remotes")).unwrap_or_default(),
+        signs_in: options.signs_in,
     };
     let supervision = setup.zip(Some(Channel(inbox.0.try_clone()?)));
     let (runtime, ports, ended_by) = Default::default();
@@ -158,6 +164,7 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
         command.run(&channel, || options.detached.into_iter().for_each(|detached| detached.started(&notes)))
     })();
     let (exit, summary, report) = wind_down(&run, exit, watcher, &registration);
+    drop(remotes);
     command.flush();
     let held = report
         .as_ref()

@@ -16,6 +16,7 @@ mod run_socket;
 pub mod setup;
 mod temporary_home;
 mod terminal;
+mod trust_stores;
 pub mod view;
 
 pub use command::Exit;

@@ -13,7 +13,7 @@ use super::{
         signing::{self, Signer},
         ssh_agent::AgentProxy,
     },
-    valid_policy,
+    trust_stores, valid_policy,
     view::{HostContext, View, tracked},
 };
 use crate::{
@@ -70,7 +70,13 @@ pub fn prepare(
     );
     view.notes.extend(context.project.as_ref().and_then(|found| project::enclosing_note(found, own_home)));
     let mut variables = environment::passed(&policy, &view.home, &options.account.name);
-    placeholders::provide(home, &policy, &mut view.tree, &mut variables)?;
+    if policy.network.inspects {
+        trust_stores::provide(home, &policy, &mut view, &mut variables)?;
+        placeholders::provide(home, &policy, &mut variables)?;
+        setup::logins::provide(home, &mut view, &policy)?;
+    }
+    // Even with no guard, since a reload may bring one.
+    placeholders::vouch(home, id, &variables, &options.variables)?;
     // This comes before git is run in the project, since it takes back what a crashed run has left there.
     let session = view.guard_project(context, id).context("guarding the project")?;
     setup::provide_settings(&mut view, &policy, context, &mut variables);

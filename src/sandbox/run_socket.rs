@@ -138,7 +138,8 @@ impl RunSocket {
 
 /// Runs a second command in a run that is under way.
 pub fn exec(home: &Home, which: Choice, arguments: Vec<OsString>, extra: Variables) -> Result<Exit> {
-    let channel = connect(home, which)?;
+    let (run, channel) = connect(home, which)?;
+    super::placeholders::vouch(home, &run, &Variables::new(), &extra)?;
     let ((variables, folder), _) = channel
         .ask::<(Vec<(OsString, OsString)>, PathBuf)>(&OwnerRequest::Exec(std::env::current_dir()?), &[])?;
     let terminal = std::env::var_os("TERM")
@@ -153,11 +154,11 @@ pub fn exec(home: &Home, which: Choice, arguments: Vec<OsString>, extra: Variabl
 }
 
 pub fn publish(home: &Home, which: Choice, publish: Publish) -> Result<()> {
-    connect(home, which)?.ask::<()>(&OwnerRequest::Publish(publish), &[]).map(drop)
+    connect(home, which)?.1.ask::<()>(&OwnerRequest::Publish(publish), &[]).map(drop)
 }
 
 pub fn unpublish(home: &Home, which: Choice, publish: Publish) -> Result<Vec<Publish>> {
-    Ok(connect(home, which)?.ask(&OwnerRequest::Unpublish(publish), &[])?.0)
+    Ok(connect(home, which)?.1.ask(&OwnerRequest::Unpublish(publish), &[])?.0)
 }
 
 /// Sends the command SIGTERM, kills what is left after `GRACE`, and returns once the run has ended.
@@ -184,7 +185,8 @@ pub fn kill(home: &Home, run: &str) -> Result<()> {
     Ok(())
 }
 
-fn connect(home: &Home, which: Choice) -> Result<Channel> {
+/// Returns the run's id too.
+fn connect(home: &Home, which: Choice) -> Result<(String, Channel)> {
     let status = Client::find(home)?.map(|client| client.ask::<Status>(&Request::Status)).transpose()?;
     let mut runs = status.map(|status| status.runs).unwrap_or_default();
     runs.retain(|run| {
@@ -201,7 +203,7 @@ fn connect(home: &Home, which: Choice) -> Result<Channel> {
             for _ in (0..100).take_while(|_| !socket.exists()) {
                 std::thread::sleep(Duration::from_millis(10));
             }
-            Channel::connect(&socket).context("the run has ended")
+            Ok((run.id.clone(), Channel::connect(&socket).context("the run has ended")?))
         }
         runs => {
             let lines = runs.iter().map(|run| {

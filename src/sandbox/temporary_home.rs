@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::{
     api::control::Client,
     config::Home,
-    credentials::Registry,
+    credentials::{Registry, logins, passed},
     os::{
         Traced,
         paths::entries,
@@ -22,13 +22,16 @@ const ID_BYTES: usize = 12;
 pub struct TemporaryHome(pub Home);
 
 impl TemporaryHome {
-    /// It shares the providers of the user's `own` home, and its record of writable paths.
+    /// It shares the providers and logins of the user's `own` home, and its record of writable paths.
     pub fn new(own: &Home) -> Result<Self> {
         let home = Home { root: env::temp_dir().join(format!("{PREFIX}{}", random_hex(ID_BYTES))) };
         home.create().context("making a home for the run")?;
         std::os::unix::fs::symlink(Registry::path(own), Registry::path(&home))?;
-        Home::make_private(&own.writable_record())?;
-        std::os::unix::fs::symlink(own.writable_record(), home.writable_record())?;
+        for shared in [Home::writable_record, logins::folder] {
+            Home::make_private(&shared(own))?;
+            std::os::unix::fs::symlink(shared(own), shared(&home))?;
+        }
+        std::os::unix::fs::symlink(passed::of_user(own), passed::of_user(&home))?;
         Ok(Self(home))
     }
 

@@ -20,7 +20,7 @@ use crate::{
     capture::{Process, ProcessId},
     net::{Protocol, Target},
     os,
-    policy::{Policy, Program, Request, Requester},
+    policy::{Policy, Program, Request, Requester, Standing},
 };
 
 /// Most waits for a client to go are cut short by something else, so the kernel is asked only after this.
@@ -181,7 +181,13 @@ impl Connection {
         };
         let program =
             policy.network.names_programs.then(read).flatten().map_or(Program::Unknown, Program::Known);
-        Requester { program, audit: self.workload.info.audit }
+        let info = &self.workload.info;
+        let is_guest = info.kind != RunKind::Command;
+        Requester {
+            program,
+            audit: info.audit,
+            standing: Standing { remotes: &info.remotes, signs_in: info.signs_in, is_guest },
+        }
     }
 
     /// The process's executable, then those of its ancestors. They are read once.

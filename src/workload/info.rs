@@ -31,6 +31,12 @@ pub struct RunInfo {
     pub search: Vec<Name>,
     #[serde(default)]
     pub project: Option<ProjectPlace>,
+    /// Its project's, as `host/owner/name`, when it started.
+    #[serde(default)]
+    pub remotes: Vec<String>,
+    /// It is that of `provider login`.
+    #[serde(default)]
+    pub signs_in: bool,
 }
 
 /// Where the layer of a run's project is read from.

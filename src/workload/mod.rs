@@ -2,6 +2,7 @@
 
 mod connection;
 mod info;
+mod issued_urls;
 mod latch;
 mod memory;
 mod refused_lookups;
@@ -17,6 +18,7 @@ use std::{
 
 pub use connection::{Access, Connection, OpenConnection, Route};
 pub use info::{ProjectPlace, RunInfo, RunKind};
+pub use issued_urls::IssuedUrls;
 pub use latch::Latch;
 pub use memory::{Budget, Lease, MemoryPool, OverBudget};
 use parking_lot::Mutex;
@@ -51,6 +53,7 @@ pub struct Workload {
     pub names: Mutex<NameTable>,
     pub refused_lookups: Mutex<RefusedLookups>,
     pub tally: Mutex<Tally>,
+    pub issued_urls: IssuedUrls,
     pub audit: Arc<Audit>,
     pub workers: Workers,
     pub memory: Arc<Budget>,
@@ -76,6 +79,7 @@ impl Workload {
             names: Mutex::new(names),
             refused_lookups: Mutex::default(),
             tally: Mutex::default(),
+            issued_urls: IssuedUrls::default(),
             audit: resources.audit.clone(),
             workers: resources.workers.assign(),
             memory: Budget::new(&resources.memory),

@@ -45,3 +45,15 @@ fn its_first_screen_comes_up_on_a_terminal() {
     terminal.write(b"\r");
     terminal.expect("subscription");
 }
+
+#[test]
+fn its_bash_tool_works_where_its_own_sandbox_is_turned_on() {
+    let lab = machine("standard");
+    lab.write(
+        ".claude/settings.json",
+        r#"{"sandbox": {"enabled": true, "allowUnsandboxedCommands": false, "failIfUnavailable": true}}"#,
+    );
+    models::anthropic(&lab, vec![("Bash", json!({"command": ERRAND}))]);
+    let output = run(&lab, "claude -p work --allowedTools Bash").flags(KEY).exits(0);
+    assert_errand_was_confined(&lab, &output.stdout);
+}

@@ -1,7 +1,11 @@
 //! Real agents under the presets, against stand-in model servers: `cargo xtask test --agents`.
 
+mod accounts;
 mod claude;
 mod codex;
+#[path = "../e2e/accounts/github_server.rs"]
+mod github_server;
+mod logins;
 mod models;
 mod openclaw;
 mod sdks;
@@ -33,9 +37,12 @@ fn machine(preset: &str) -> Lab {
 
 /// `openshell run -- LINE`, with the agents on the PATH and the lab's certificates trusted.
 fn run(lab: &Lab, line: &str) -> Cmd {
+    with_agents(lab, lab.run(line))
+}
+
+fn with_agents(lab: &Lab, command: Cmd) -> Cmd {
     let path = format!("{}/{NODE}/bin:{}/bin:{}", lab.home.display(), lab.root().display(), lab::PATH);
-    let trust = "--env NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt";
-    lab.run(line).env("PATH", path).flags(trust).timeout(PATIENCE)
+    command.env("PATH", path).env("NODE_EXTRA_CA_CERTS", lab.work.join("ca.pem")).timeout(PATIENCE)
 }
 
 /// Demands that [`ERRAND`] was run, and that the walls held. `report` is what the model was told of it.

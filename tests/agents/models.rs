@@ -1,7 +1,7 @@
 //! Stand-in model servers. Each asks for some tool calls, one a turn, and then answers with their results.
 
 use lab::Lab;
-use lab::internet::Response;
+use lab::internet::{Request, Response};
 use serde_json::{Value, json};
 
 /// A tool's name, and its input.
@@ -38,7 +38,7 @@ pub fn anthropic(lab: &Lab, calls: Vec<Call>) {
 
 /// Serves OpenAI's Responses API, over HTTP alone.
 pub fn openai(lab: &Lab, calls: Vec<Call>) {
-    lab.internet.route("/v1/responses", move |request| {
+    let respond = move |request: &Request| {
         if request.header("upgrade").is_some() {
             return Response::new("").status(426);
         }
@@ -60,6 +60,21 @@ pub fn openai(lab: &Lab, calls: Vec<Call>) {
             json!({"type": "response.output_item.done", "item": item}),
             json!({"type": "response.completed", "response": {"id": "resp_0"}}),
         ])
+    };
+    lab.internet.route("/v1/responses", respond.clone());
+    lab.internet.route("/backend-api/codex/responses", respond);
+}
+
+/// Serves the API that Gemini CLI uses with a Google account. It calls no tool.
+pub fn code_assist(lab: &Lab) {
+    lab.internet.route("/v1internal", |request| {
+        let content = json!({"role": "model", "parts": [{"text": report(&[])}]});
+        let response = json!({"candidates": [{"content": content, "finishReason": "STOP"}]});
+        let answer = json!({"response": response, "currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "mine"});
+        match request.target.contains("alt=sse") {
+            true => Response::new(format!("data: {answer}\n\n")).header("content-type", "text/event-stream"),
+            false => Response::new(answer.to_string()).header("content-type", "application/json"),
+        }
     });
 }
 

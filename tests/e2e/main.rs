@@ -2,6 +2,7 @@
 //!
 //! `cargo xtask test [FILTER]` runs them. Plain `cargo test` runs only those that need no root.
 
+mod accounts;
 mod addresses;
 mod asking;
 mod attaching;

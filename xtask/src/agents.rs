@@ -9,15 +9,22 @@ use anyhow::{Context, Result};
 use crate::shell;
 
 /// The versions that docs/agents.md describes.
-const PACKAGES: [&str; 3] =
-    ["openclaw@2026.9.6", "@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.4"];
-const SDKS: [&str; 2] = ["@anthropic-ai/sdk@1.25.0", "openai@6.49.0"];
+const PACKAGES: [&str; 4] = [
+    "openclaw@2026.9.6",
+    "@anthropic-ai/claude-code@2.1.358",
+    "@openai/codex@0.177.4",
+    "@google/gemini-cli@0.72.0",
+];
+const SDKS: [&str; 4] =
+    ["@anthropic-ai/sdk@1.25.0", "openai@6.49.0", "@modelcontextprotocol/sdk@1.32.3", "@slack/bolt@5.2.0"];
+/// From conda-forge, beside Node.
+const PROGRAMS: [&str; 4] = ["uv", "gh", "deno", "bun"];
 const TOOLCHAINS: [&str; 2] = ["pnpm@10", "husky@9"];
 
 /// Returns a folder that is laid out like one version of nvm's Node.
 pub fn install() -> Result<PathBuf> {
     let prefix = env::home_dir().context("HOME is not set")?.join(".cache/openshell-test-agents");
-    if !prefix.join("bin/node").exists() || !prefix.join("bin/uv").exists() {
+    if !PROGRAMS.iter().chain(&["node"]).all(|name| prefix.join("bin").join(name).exists()) {
         let mut create = Command::new("micromamba");
         create.args([
             if prefix.exists() { "install" } else { "create" },
@@ -26,9 +33,15 @@ pub fn install() -> Result<PathBuf> {
             "--channel",
             "conda-forge",
         ]);
-        shell::run(create.args(["nodejs=26", "uv", "--prefix"]).arg(&prefix)).with_context(|| {
-            format!("install micromamba, or unpack Node 26 and uv into {}", prefix.display())
-        })?;
+        shell::run(create.args(PROGRAMS).args(["nodejs=26", "--prefix"]).arg(&prefix)).with_context(
+            || {
+                format!(
+                    "install micromamba, or unpack Node 26, {} into {}",
+                    PROGRAMS.join(", "),
+                    prefix.display()
+                )
+            },
+        )?;
     }
     add(&prefix, "installed-toolchains", &TOOLCHAINS)?;
     add(&prefix, "installed", &PACKAGES)?;

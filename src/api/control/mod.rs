@@ -29,7 +29,7 @@ fn abstract_address(home: &Home) -> io::Result<SocketAddr> {
 pub enum Request {
     /// With a `Handoff`'s descriptors. The run is served for as long as this connection stays open.
     Register {
-        info: RunInfo,
+        info: Box<RunInfo>,
         fingerprint: Option<u64>,
         /// With it, the last descriptor is a channel to process 1.
         #[serde(default)]

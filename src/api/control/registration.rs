@@ -95,7 +95,7 @@ impl Registration {
         let mut descriptors = self.handoff.descriptors();
         descriptors.extend(init.map(|_| for_gateway.as_fd()));
         client.ask_with::<()>(
-            &Request::Register { info: self.info.clone(), fingerprint, supervision },
+            &Request::Register { info: self.info.clone().into(), fingerprint, supervision },
             &descriptors,
         )?;
         // This fails only if the run has ended.

@@ -119,7 +119,7 @@ impl Server {
                 let supervision = supervision.and_then(|setup| Some((*setup, descriptors.pop()?.into())));
                 let (id, mut registered) = (info.id.clone(), self.registered.lock());
                 let result = Handoff::from_descriptors(info.capture, descriptors)
-                    .and_then(|handoff| runtime.register(info, fingerprint, handoff, supervision));
+                    .and_then(|handoff| runtime.register(*info, fingerprint, handoff, supervision));
                 channel.answer(result.map(|()| drop(registered.insert(id, channel.clone()))), &[])
             }
             Request::Finish { run, how } => {

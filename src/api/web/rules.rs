@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{App, Shared, blocking};
 use crate::{
-    policy::{Action, NewRule, Policy, Probe, program_path},
+    policy::{Action, ByCall, NewRule, Policy, Probe, program_path},
     workload::RunInfo,
 };
 
@@ -33,6 +33,8 @@ pub struct Check {
     process: Option<String>,
     method: Option<String>,
     path: Option<String>,
+    /// As the log has it.
+    call: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -80,10 +82,11 @@ pub async fn check(State(app): Shared, Query(query): Query<Check>) -> impl IntoR
         let process =
             given(query.process).map(|path| program_path(&path)).transpose().map_err(anyhow::Error::msg)?;
         let probe = Probe {
-            target: query.target.trim().parse()?,
             process,
             method: given(query.method),
             path: given(query.path),
+            call: ByCall::of_label(&query.call.unwrap_or_default()),
+            ..Probe::new(query.target.trim().parse()?)
         };
         Ok(policy_of(&app, query.sandbox, query.project)?.verdict(&probe))
     })

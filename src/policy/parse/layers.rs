@@ -64,14 +64,13 @@ impl Policy {
     /// Takes back all that the project's layer has granted on top of `base`.
     fn drop_grants_since(&mut self, base: &Self) {
         self.network.rules.retain(|rule| rule.layer != Layer::Project || rule.action != Action::Allow);
-        self.network.keyed.clone_from(&base.network.keyed);
         let restricts = |rule: &FileRule| {
             rule.access == Access::Deny || (rule.access == Access::Read && rule.path == ".")
         };
         self.filesystem.rules.retain(|rule| rule.layer != Layer::Project || restricts(rule));
         self.env.rules.retain(|rule| rule.layer != Layer::Project || rule.action == Action::Deny);
         self.commands = base.commands.clone().or(self.commands.take());
-        self.providers.clone_from(&base.providers);
+        self.providers.retain(|provider| base.providers.iter().any(|own| own.name == provider.name));
         self.ssh.clone_from(&base.ssh);
         self.tests.clear();
     }
@@ -118,9 +117,8 @@ impl Loader<'_> {
     fn add_layer(&mut self, root: &Node, fields: Fields, policy: &mut Policy) {
         self.version(fields);
         self.network(fields.get("network").unwrap_or(&Node::default()), &mut policy.network);
-        for provider in sections::listed(&mut self.reader, fields.list("providers"), "a provider") {
-            self.provider(&provider, &mut policy.network);
-            policy.providers.push(provider);
+        for node in fields.list("providers") {
+            self.provider(node, policy);
         }
         for node in fields.list("ssh") {
             if let Some(server) =

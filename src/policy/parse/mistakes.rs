@@ -72,3 +72,12 @@ pub fn no_parameter(pattern: &str) -> Result<(), String> {
         None => Ok(()),
     }
 }
+
+/// A tool, a field, a repository or a ref.
+pub fn one_name(text: &str) -> Result<(), String> {
+    let is_list = text.contains(',') && !text.contains('{');
+    if text.trim().is_empty() || is_list {
+        return Err(format!("{text:?} is not one name; write a list as [one, another]"));
+    }
+    Ok(())
+}

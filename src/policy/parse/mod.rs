@@ -4,6 +4,7 @@ mod files;
 mod layers;
 mod mistakes;
 mod network;
+mod providers;
 pub(super) mod rule;
 mod sections;
 
@@ -34,9 +35,25 @@ pub mod keys {
     pub const NETWORK: &[&str] = &["default", "mode", "ask_timeout", "include", "allow", "deny", "ask"];
     pub const INCLUDE: &[&str] = &["version", "include", "allow", "deny", "ask"];
     pub const RULE: &[&str] = &[
-        "host", "ports", "port", "comment", "process", "private", "protocol", "inspect", "methods", "paths",
+        "host",
+        "ports",
+        "port",
+        "comment",
+        "process",
+        "private",
+        "protocol",
+        "inspect",
+        "methods",
+        "paths",
         "approved",
+        "tools",
+        "graphql",
+        "repos",
+        "refs",
+        "credentials",
+        "writes",
     ];
+    pub const PROVIDER: &[&str] = &["name", "optional", "enabled"];
     pub const FILESYSTEM: &[&str] = &["default", "project", "home", "setup", "allow", "deny"];
     pub const PATH: &[&str] = &["path", "mode", "optional", "comment"];
     pub const DENIED_PATH: &[&str] = &["path", "optional", "git_ignored", "comment"];
@@ -44,7 +61,9 @@ pub mod keys {
     pub const COMMANDS: &[&str] = &["allow", "deny", "ask", "approved", "rate"];
     pub const LIMITS: &[&str] = &["memory", "processes", "cpu", "tmp"];
     pub const TESTS: &[&str] = &["allow", "deny", "ask"];
-    pub const TEST: &[&str] = &["host", "port", "process", "method", "path", "command", "comment"];
+    pub const TEST: &[&str] = &[
+        "host", "port", "process", "method", "path", "tool", "graphql", "repo", "ref", "command", "comment",
+    ];
 }
 
 struct Loader<'f> {
@@ -74,6 +93,7 @@ pub(super) fn load(folder: &Folder) -> Loaded {
         alone: folder.alone,
         frozen: true,
         providers: folder.providers.clone(),
+        with_keys: folder.with_keys.clone(),
     };
     Loaded {
         set: problems.first_error().is_none().then(|| Arc::new(set)),

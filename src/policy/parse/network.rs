@@ -6,8 +6,8 @@ use super::{Loader, keys, rule};
 use crate::{
     net::{PortSet, Target},
     os::paths::tidy,
-    policy::{Action, Layer, Listed, Network, Rule},
-    yaml::{Fields, Node, Problem, Severity, Value, nearest},
+    policy::{Action, GuardedHost, Layer, Network, Rule},
+    yaml::{Fields, Node, Value},
 };
 
 const MAX_INCLUDE_DEPTH: usize = 8;
@@ -49,8 +49,17 @@ impl Loader<'_> {
     }
 
     fn rules(&mut self, nodes: &[Node], action: Action, network: &mut Network) {
-        let rules = nodes.iter().filter_map(|node| rule::parse(&mut self.reader, node, action));
-        network.rules.extend(rules.map(|rule| Arc::new(Rule { layer: self.layer, ..rule })));
+        for node in nodes {
+            let Some(rule) = rule::parse(&mut self.reader, node, action) else { continue };
+            let rule = Rule { layer: self.layer, ..rule };
+            if self.layer == Layer::Project && rule.lifts_a_guard() {
+                let message = "a project's file can't say `credentials: any` or `writes: any`";
+                self.reader.error::<()>(node, message, "remove it; only your own policy file may");
+                continue;
+            }
+            network.guarded.extend(GuardedHost::of(&rule));
+            network.rules.push(Arc::new(rule));
+        }
     }
 
     fn include(&mut self, node: &Node, network: &mut Network, chain: &mut Vec<Arc<str>>) -> Option<()> {
@@ -94,41 +103,6 @@ impl Loader<'_> {
         let rule = Rule::new(Action::Allow, host, ports, self.reader.source(node));
         network.rules.push(Arc::new(Rule { layer: self.layer, ..rule }));
     }
-
-    pub(super) fn provider(&mut self, provider: &Listed, network: &mut Network) {
-        let Some(hosts) = self.folder.providers.get(&provider.name) else {
-            let fix = match nearest(&provider.name, self.folder.providers.keys().map(String::as_str)) {
-                Some(name) => format!("did you mean `{name}`?"),
-                None => "define it with `openshell provider add`".into(),
-            };
-            let message = format!("there is no provider `{}`", provider.name);
-            return self.reader.problems.push(Problem::new(
-                Severity::Error,
-                provider.source.clone(),
-                message,
-                fix,
-            ));
-        };
-        network.keyed.extend_from_slice(hosts);
-        for (host, port) in hosts {
-            // The policy's own rule for the host may have methods, paths or a process, which this must not undo.
-            if network
-                .rules
-                .iter()
-                .any(|rule| rule.action != Action::Deny && rule.host == *host && rule.ports.contains(*port))
-            {
-                continue;
-            }
-            let rule =
-                Rule::new(Action::Allow, host.clone(), PortSet::single(*port), provider.source.clone());
-            network.rules.push(Arc::new(Rule {
-                inspect: true,
-                layer: self.layer,
-                provider: Some(provider.name.clone()),
-                ..rule
-            }));
-        }
-    }
 }
 
 /// Allows add up, so the user's allow for one program or some requests would mean nothing beside a preset's allow of the
@@ -136,8 +110,10 @@ impl Loader<'_> {
 fn narrow_preset(network: &mut Network, count: usize) {
     let is_plain = |rule: &Rule| rule.process.is_none() && !rule.filters_requests();
     let (preset, own) = network.rules.split_at_mut(count);
-    for narrow in own.iter().filter(|rule| rule.action == Action::Allow && !is_plain(rule) && !rule.approved)
-    {
+    // These are written to give more than the preset's guards would.
+    let widens =
+        |rule: &Rule| rule.approved || rule.lifts_a_guard() || !rule.call_patterns().repos.is_empty();
+    for narrow in own.iter().filter(|rule| rule.action == Action::Allow && !is_plain(rule) && !widens(rule)) {
         for wide in preset.iter_mut().filter(|rule| rule.action == Action::Allow && is_plain(rule)) {
             if wide.host == narrow.host {
                 Arc::make_mut(wide).ports = wide.ports.without(&narrow.ports);

@@ -6,7 +6,10 @@ use super::{keys, mistakes};
 use crate::{
     net::{PortSet, Target},
     os::paths::{RealPath, shebang},
-    policy::{Action, Breadth, Globs, HostPattern, Rule},
+    policy::{
+        Action, Breadth, CallFilter, Globs, HostPattern, Reach, Rule,
+        call_filter::{full_ref, graphql_field, repository_name},
+    },
     yaml::{Fields, Node, Reader},
 };
 
@@ -31,6 +34,10 @@ pub fn parse(reader: &mut Reader, node: &Node, action: Action) -> Option<Rule> {
     let process = globs(reader, node, fields, "process", "/usr/bin/git", add_program);
     let paths =
         globs(reader, node, fields, "paths", "/repos/me/**", |globs, text| add_path(globs, text, action));
+    let calls = calls(reader, node, fields, action);
+    let [credentials, writes] = [("credentials", "own"), ("writes", "project")].map(|(key, own)| {
+        reader.choice(fields.get(key)?, &format!("`{key}`"), &[(own, Reach::Own), ("any", Reach::Any)])
+    });
     let (inspect, private) = (reader.flag(fields, "inspect"), reader.flag(fields, "private"));
     let comment = fields.get("comment").and_then(|node| reader.text(node, "`comment`")).map(String::from);
 
@@ -44,6 +51,9 @@ pub fn parse(reader: &mut Reader, node: &Node, action: Action) -> Option<Rule> {
         process,
         methods,
         paths,
+        calls,
+        credentials,
+        writes,
         inspect,
         private,
         any_protocol: any_protocol.unwrap_or(false),
@@ -57,9 +67,13 @@ pub fn parse(reader: &mut Reader, node: &Node, action: Action) -> Option<Rule> {
             "`private`, `inspect` and `protocol` mean nothing on a deny rule",
             "remove them",
         );
+    } else if action == Action::Deny && credentials.or(writes).is_some() {
+        return reader.error(node, "`credentials` and `writes` mean nothing on a deny rule", "remove them");
     } else if rule.approved && action != Action::Allow {
         return reader.error(node, "`approved` means something only on an allow rule", "remove it");
-    } else if rule.any_protocol && (inspect || rule.filters_requests()) {
+    } else if rule.any_protocol
+        && (rule.reads_requests() || [credentials, writes].contains(&Some(Reach::Own)))
+    {
         return reader.error(
             node,
             "only HTTP can be inspected, but this rule has `protocol: tcp`",
@@ -174,6 +188,32 @@ fn globs(
         });
     }
     globs
+}
+
+/// An ask or a deny ignores case, as some servers do.
+fn calls(reader: &mut Reader, rule: &Node, fields: Fields, action: Action) -> Option<Box<CallFilter>> {
+    let mut list = |key, example, spell: fn(&str) -> Result<String, String>| {
+        let add = |globs: &mut Globs, text: &str| {
+            mistakes::one_name(text)?;
+            globs.add_name(text, &spell(text.trim())?, action != Action::Allow)
+        };
+        globs(reader, rule, fields, key, example, add).map(|globs| *globs).unwrap_or_default()
+    };
+    let calls = CallFilter {
+        tools: list("tools", "\"search_*\"", |text| Ok(text.into())),
+        graphql: list("graphql", "query or \"mutation:createIssue\"", graphql_field),
+        repos: list("repos", "\"me/app\" or \"me/*\"", repository_name),
+        refs: list("refs", "main or \"refs/tags/*\"", |text| Ok(full_ref(text))),
+    };
+    let is_set = calls.map(|globs| !globs.written.is_empty());
+    if [is_set.tools, is_set.graphql, is_set.refs].iter().filter(|set| **set).count() > 1
+        || (is_set.tools && is_set.repos)
+    {
+        let message =
+            "no request can match this rule: `tools`, `graphql` and `refs` are for different protocols";
+        return reader.error(rule, message, "write a rule for each");
+    }
+    (is_set != Default::default()).then(|| calls.into())
 }
 
 /// The path as written matches too, since a container has symlinks of its own.

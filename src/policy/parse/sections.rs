@@ -6,8 +6,8 @@ use super::{keys, rule};
 use crate::{
     net::Target,
     policy::{
-        Action, CommandRule, Env, EnvRule, Expectation, Globs, Invocation, Layer, Limits, Listed, Policy,
-        Probe, Rate, Tested,
+        Action, ByCall, CommandRule, Env, EnvRule, Expectation, Globs, Invocation, Layer, Limits, Listed,
+        Policy, Probe, Rate, Tested, graphql_field, repository_name,
     },
     yaml::{Node, Reader, Source},
 };
@@ -138,5 +138,14 @@ fn probe(reader: &mut Reader, node: &Node) -> Option<Probe> {
             .and_then(|node| reader.with(node, "`process`", "/usr/bin/git", rule::program_path)),
         method: fields.get("method").and_then(|node| reader.with(node, "`method`", "GET", rule::method)),
         path: fields.get("path").and_then(|node| reader.text(node, "`path`")).map(String::from),
+        call: ByCall {
+            tools: fields.get("tool").and_then(|node| reader.text(node, "`tool`")).map(String::from),
+            graphql: fields
+                .get("graphql")
+                .and_then(|node| reader.with(node, "`graphql`", "query", graphql_field)),
+            repos: fields.get("repo").and_then(|node| reader.with(node, "`repo`", "me/app", repository_name)),
+            refs: fields.get("ref").and_then(|node| reader.text(node, "`ref`")).map(String::from),
+        },
+        remotes: Vec::new(),
     })
 }

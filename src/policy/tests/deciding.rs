@@ -92,7 +92,7 @@ fn a_name_leads_to_an_internal_address_only_when_the_policy_says_so() {
     );
     let refused = |name: &str, address: &str, own| {
         let host: Host = name.parse().unwrap();
-        let query = Query { host: &host, port: 443, program: Program::Unknown, request: None, audit: true };
+        let query = Query { audit: true, ..Query::new(&host, 443, Program::Unknown) };
         policy
             .network
             .refuses(&query, &policy.network.decide(&query), address.parse().unwrap(), own)
@@ -139,10 +139,7 @@ fn an_unknown_program_gets_no_allow_and_every_deny() {
   deny: [{host: open.example, process: "/opt/*/curl"}]"#,
     );
     let decide = |host: &str, program| {
-        policy
-            .network
-            .decide(&Query { host: &host.parse().unwrap(), port: 443, program, request: None, audit: false })
-            .outcome
+        policy.network.decide(&Query::new(&host.parse().unwrap(), 443, program)).outcome
     };
     let (helper, curl) = (["/opt/x/helper".into(), "/opt/x/git".into()], ["/opt/x/curl".into()]);
     for (program, git, open) in [

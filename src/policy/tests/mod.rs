@@ -17,7 +17,7 @@ pub fn policy(text: &str) -> Arc<Policy> {
 }
 
 pub fn probe(target: &str) -> Probe {
-    Probe { target: target.parse().unwrap(), process: None, method: None, path: None }
+    Probe::new(target.parse().unwrap())
 }
 
 pub fn outcome(policy: &Policy, target: &str) -> Outcome {

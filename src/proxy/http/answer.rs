@@ -1,4 +1,4 @@
-//! The responses that the gateway gives itself: refusals, and failures to reach a server.
+//! The responses that the gateway gives itself: refusals, failures to reach a server, and tokens' placeholders.
 
 use super::{
     http1,
@@ -6,24 +6,43 @@ use super::{
 };
 use crate::{
     authorize::Refusal,
-    net::http::{Headers, RequestHead, ResponseHead, Version},
+    net::{
+        Target,
+        http::{Headers, RequestHead, ResponseHead, Version},
+    },
 };
 
 pub struct Answer {
     status: http::StatusCode,
     headers: Headers,
-    text: String,
+    body: Vec<u8>,
 }
 
 impl Answer {
     pub fn new(status: http::StatusCode, text: String) -> Self {
-        Self { status, headers: Headers::default(), text }
+        let headers = Headers::from_iter([("content-type", "text/plain; charset=utf-8")]);
+        Self { status, headers, body: text.into() }
+    }
+
+    /// In a server's name.
+    pub fn json(status: u16, body: Vec<u8>) -> Self {
+        let headers =
+            Headers::from_iter([("content-type", "application/json"), ("cache-control", "no-store")]);
+        Self { status: status.try_into().unwrap_or(http::StatusCode::BAD_GATEWAY), headers, body }
+    }
+
+    pub fn unreachable(target: &Target, why: &dyn std::fmt::Display) -> Self {
+        Self::new(
+            http::StatusCode::BAD_GATEWAY,
+            format!("OpenShell allowed {target}, but could not reach it: {why}\n"),
+        )
     }
 
     pub fn token_required() -> Self {
-        let headers = Headers::from_iter([("proxy-authenticate", "Basic realm=\"OpenShell\"")]);
         let text = "This proxy wants its token as the password.\n".into();
-        Self { status: http::StatusCode::PROXY_AUTHENTICATION_REQUIRED, headers, text }
+        let mut answer = Self::new(http::StatusCode::PROXY_AUTHENTICATION_REQUIRED, text);
+        answer.headers.append("proxy-authenticate", "Basic realm=\"OpenShell\"");
+        answer
     }
 
     /// With `is_last`, it tells an HTTP/1 client that the connection ends.
@@ -33,9 +52,8 @@ impl Answer {
         has_body: bool,
         is_last: bool,
     ) -> Result<(), Broken> {
-        let Self { status, mut headers, text } = self;
-        headers.append("content-type", "text/plain; charset=utf-8");
-        headers.append("content-length", text.len().to_string());
+        let Self { status, mut headers, body } = self;
+        headers.append("content-length", body.len().to_string());
         if is_last {
             headers.append("connection", "close");
         }
@@ -43,10 +61,10 @@ impl Answer {
         let head = ResponseHead { status: status.as_u16(), reason, version: Version::Http11, headers };
         reply.start_response(
             head,
-            if has_body { Framing::Length(text.len() as u64) } else { Framing::Empty },
+            if has_body { Framing::Length(body.len() as u64) } else { Framing::Empty },
         )?;
         if has_body {
-            reply.send(Chunk::Last(text.into())).await?;
+            reply.send(Chunk::Last(body.into())).await?;
         }
         reply.flush().await
     }

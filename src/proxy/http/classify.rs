@@ -107,7 +107,7 @@ impl Entry {
             true => Request::Connect(Endpoint { target, protocol: Protocol::Connect, dialled }),
             false => Request::Http(
                 Endpoint { target, protocol, dialled },
-                RequestLine { method: head.method.clone(), overrides, path: RequestPath::new(&head.path) },
+                RequestLine::new(head.method.clone(), overrides, RequestPath::new(&head.path)),
             ),
         };
         match (is_mismatched, is_malformed) {

@@ -7,11 +7,13 @@ use bytes::Bytes;
 use super::{
     answer::Answer,
     classify::{Entry, Objection},
+    examine::{Examiner, Findings, Obstacle},
     filter::{Inspector, strip_proxy_headers},
-    http1,
-    message::{Broken, Chunk, Framing, ResponseSink, Source, head_cost},
+    http1, issued,
+    message::{Broken, Chunk, Framing, ResponseSink, Sink, Source, head_cost},
     outgoing::Outgoing,
     pool::{Http1Upstream, Pool, Upstream},
+    read_ahead::ReadAhead,
     transfer::{ClientSide, Failure, RequestBody, transfer},
 };
 use crate::{
@@ -20,13 +22,13 @@ use crate::{
         Permit, Refusal,
         record::{self, Subject},
     },
-    credentials::Swap,
+    credentials::{Holder, HostKeys, Swap},
     net::{
         Protocol, Target,
         http::{RequestHead, Version},
     },
     os::Traced,
-    policy::{Builtin, Reason, Request},
+    policy::{Builtin, Policy, Reason, Request},
     proxy::client::{Client, EarlyUpstream},
     workload::Lease,
 };
@@ -56,6 +58,22 @@ pub enum Outcome {
     Revoked,
 }
 
+/// A request that may go to its server.
+struct Admitted {
+    permit: Permit,
+    /// For a head that is larger than usual.
+    lease: Lease,
+    findings: Findings,
+    /// Its host is a provider's.
+    has_key: bool,
+}
+
+/// Why one does not.
+enum Stop {
+    Answer(Answer),
+    Broken(Broken),
+}
+
 impl Exchange {
     pub fn new(client: &Client, entry: Entry, early: Option<EarlyUpstream>) -> Self {
         Self { client: client.clone(), pool: Pool::new(client, entry.is_inspected(), early), entry }
@@ -64,28 +82,35 @@ impl Exchange {
     pub async fn handle(
         &self,
         mut head: RequestHead,
-        framing: Framing,
+        mut framing: Framing,
         body: &mut impl Source,
         reply: &mut impl ResponseSink,
     ) -> Outcome {
-        let answer = match self.authorize(&head).await {
-            Err(answer) => answer,
-            Ok((permit, _)) if head.method == "CONNECT" => return Outcome::Tunnel(permit.target().clone()),
-            Ok((mut permit, lease)) => {
-                let access = permit.access.clone();
+        let body = &mut ReadAhead::new(body, self.client.connection.workload.memory.empty_lease());
+        let answer = match self.admit(&mut head, framing, body, reply).await {
+            Err(Stop::Broken(broken)) => return Outcome::Failed(Failure::Client(broken)),
+            Err(Stop::Answer(answer)) => answer,
+            Ok(Admitted { permit, .. }) if head.method == "CONNECT" => {
+                return Outcome::Tunnel(permit.target().clone());
+            }
+            Ok(Admitted { permit, findings: Findings { token_exchange: Some(exchange), .. }, .. }) => {
+                Box::pin(exchange.carry_out(&self.client, permit, head.clone())).await
+            }
+            Ok(mut admitted) => {
+                let access = admitted.permit.access.clone();
                 let forwarded = tokio::select! {
                     biased;
                     () = access.revoked.wait() => return Outcome::Revoked,
-                    forwarded = self.forward(&mut head, framing, body, reply, &mut permit, lease) => forwarded,
+                    forwarded = self.forward(&mut head, &mut framing, body, reply, &mut admitted) => forwarded,
                 };
                 match forwarded {
                     Ok(Outcome::Upgraded(mut server)) => {
-                        server.permit = Some(permit);
+                        server.permit = Some(admitted.permit);
                         return Outcome::Upgraded(server);
                     }
                     Ok(outcome) => return outcome,
                     Err(_) if access.revoked.is_set() => return Outcome::Revoked,
-                    Err(error) => self.unreachable(&mut permit, &error),
+                    Err(error) => self.unreachable(&mut admitted.permit, &error),
                 }
             }
         };
@@ -115,22 +140,48 @@ impl Exchange {
         self.client.connection.abort();
     }
 
-    /// The lease is for a head that is larger than usual.
-    async fn authorize(&self, head: &RequestHead) -> Result<(Permit, Lease), Answer> {
+    /// Classifies a request, examines it if the policy needs that, and has it authorized.
+    async fn admit(
+        &self,
+        head: &mut RequestHead,
+        framing: Framing,
+        body: &mut ReadAhead<'_, impl Source>,
+        reply: &mut impl ResponseSink,
+    ) -> Result<Admitted, Stop> {
         if !self.entry.admits(&head.headers) {
-            return Err(Answer::token_required());
+            return Err(Stop::Answer(Answer::token_required()));
         }
-        let request = self.entry.classify(head).map_err(|objection| match objection {
+        let mut request = self.entry.classify(head).map_err(|objection| match objection {
             Objection::NoHost(text, why) => self.refuse_hostless(&text, why),
             Objection::Ambiguous(request, why) => self.client.refuse(&request, why),
         })?;
         let Client { proxy, connection } = &self.client;
-        let lease = connection
-            .workload
-            .memory
-            .lease(head_cost(head.path.len() + head.headers.size() + size_of_readings(&request)));
-        let lease = lease.map_err(|_| self.note_over_budget())?;
-        Ok((proxy.authorizer.authorize(connection, request, head.version == Version::Http2).await?, lease))
+        let cost = head_cost(head.path.len() + head.headers.size() + size_of_readings(&request));
+        let lease = connection.workload.memory.lease(cost).map_err(|_| self.note_over_budget())?;
+        let policy = connection.workload.policy();
+        let needs = policy.examination(&request, connection.requester(&policy));
+        let mut findings = Findings::default();
+        if let (Some(needs), Request::Http(endpoint, line)) = (needs, &mut request) {
+            let keys = self.keys_for(&policy, &endpoint.target).await;
+            let keys = &keys.map_err(|error| Stop::Answer(Answer::unreachable(&endpoint.target, &error)))?;
+            let examiner = Examiner {
+                client: &self.client,
+                keys,
+                endpoint,
+                needs,
+                is_secure: self.entry.is_inspected(),
+            };
+            findings = match Box::pin(examiner.examine(line, head, framing, body, reply)).await {
+                Ok(findings) => findings,
+                Err(Obstacle::Broken(Broken::OverBudget)) => return Err(self.note_over_budget().into()),
+                Err(Obstacle::Broken(broken)) => return Err(Stop::Broken(broken)),
+                Err(Obstacle::Unreadable(why)) => {
+                    return Err(record::refuse_unreadable(connection, &request, why).into());
+                }
+            };
+        }
+        let permit = proxy.authorizer.authorize(connection, request, head.version == Version::Http2).await?;
+        Ok(Admitted { permit, lease, findings, has_key: needs.is_some_and(|needs| needs.has_key) })
     }
 
     fn refuse_hostless(&self, text: &str, why: Builtin) -> Refusal {
@@ -145,23 +196,33 @@ impl Exchange {
             return self.note_over_budget().into();
         }
         permit.fail(error);
-        let text = format!("OpenShell allowed {}, but could not reach it: {error}\n", permit.target());
-        Answer::new(http::StatusCode::BAD_GATEWAY, text)
+        Answer::unreachable(permit.target(), error)
     }
 
     /// An error means that the client has had no response, and is to get ours.
     async fn forward(
         &self,
         head: &mut RequestHead,
-        framing: Framing,
-        body: &mut impl Source,
+        framing: &mut Framing,
+        body: &mut ReadAhead<'_, impl Source>,
         reply: &mut impl ResponseSink,
-        permit: &mut Permit,
-        mut lease: Lease,
+        admitted: &mut Admitted,
     ) -> io::Result<Outcome> {
-        let may_upgrade = strip_proxy_headers(&mut head.headers, permit.decision.inspect);
+        let may_upgrade = strip_proxy_headers(&mut head.headers, admitted.permit.decision.inspect);
         // The keys come first: a password manager may take longer than a server keeps an idle connection.
-        let swaps = self.insert_keys(head, permit.target()).await?;
+        let swaps = self.insert_keys(head, body, admitted).await?;
+        if body.is_whole && matches!(*framing, Framing::Length(length) if length != body.bytes.len() as u64) {
+            *framing = Framing::Length(body.bytes.len() as u64);
+            head.headers.set("content-length", body.bytes.len().to_string());
+        }
+        let (Admitted { permit, lease, .. }, framing) = (admitted, *framing);
+        let own_write = permit.access.request.line().filter(|line| line.is_own_write());
+        let path = own_write.map_or("", |line| &line.path.sent);
+        if issued::key_in_answer_to(path).is_some() {
+            head.headers.set("accept-encoding", "identity");
+        }
+        let reply =
+            &mut issued::Watcher::new(reply, own_write.map(|_| &*self.client.connection.workload), path);
         // A parent proxy may answer TRACE itself, with the password that we gave it.
         let request = Outgoing {
             head,
@@ -179,7 +240,7 @@ impl Exchange {
             let (mut upstream, was_used) = self.pool.send(permit, &request).await?;
             permit.log();
             let from_parent = matches!(&upstream, Upstream::Http1(upstream) if upstream.is_parent);
-            let mut inspector = Inspector::new(&swaps, may_upgrade, from_parent, &mut lease);
+            let mut inspector = Inspector::new(&swaps, may_upgrade, from_parent, lease);
             let transferred = match &mut upstream {
                 Upstream::Http1(server) => {
                     transfer(&mut client, &mut server.writer, &mut server.reader, &mut inspector).await
@@ -247,16 +308,38 @@ impl Exchange {
     }
 
     /// Only into a request that came by TLS, and so will leave by verified TLS.
-    async fn insert_keys(&self, head: &mut RequestHead, target: &Target) -> io::Result<Vec<Swap>> {
-        let workload = &self.client.connection.workload;
-        let policy = workload.policy();
-        if !self.entry.is_inspected() || policy.providers.is_empty() || head.is_trace() {
+    async fn insert_keys(
+        &self,
+        head: &mut RequestHead,
+        body: &mut ReadAhead<'_, impl Source>,
+        Admitted { permit, findings: Findings { presented, .. }, has_key, .. }: &Admitted,
+    ) -> io::Result<Vec<Swap>> {
+        if !self.entry.is_inspected() || (presented.is_empty() && !has_key) || head.is_trace() {
             return Ok(Vec::new());
         }
-        Box::pin(self.client.proxy.keys.insert(&policy, target, head)).await.map_err(|error| {
-            workload.audit.faults.note(Part::Keys, format!("{error:#}"));
-            io::Error::other(format!("{error:#}"))
-        })
+        let policy = self.client.connection.workload.policy();
+        let keys = self.keys_for(&policy, permit.target()).await?;
+        let whole = body.is_whole.then_some(&mut body.bytes);
+        Box::pin(keys.insert(presented, head, whole)).await.map_err(|error| self.note_key_fault(&error))
+    }
+
+    async fn keys_for<'a>(&'a self, policy: &'a Policy, target: &'a Target) -> io::Result<HostKeys<'a>> {
+        let info = &self.client.connection.workload.info;
+        let holder = Holder { run: &info.id, policy, signs_in: info.signs_in };
+        HostKeys::new(&self.client.proxy.keys, holder, target)
+            .await
+            .map_err(|error| self.note_key_fault(&error))
+    }
+
+    fn note_key_fault(&self, error: &anyhow::Error) -> io::Error {
+        self.client.connection.workload.audit.faults.note(Part::Keys, format!("{error:#}"));
+        io::Error::other(format!("{error:#}"))
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Answer(refusal.into())
     }
 }
 

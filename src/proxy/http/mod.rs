@@ -1,6 +1,6 @@
 //! Serves HTTP, authorizing each request by the host that it names.
 //!
-//! `serve1` and `serve2` read a client's requests. For each, `exchange` has it classified and authorized, takes a
+//! `serve1` and `serve2` read a client's requests. For each, `exchange` has it classified, examined and authorized, takes a
 //! server's connection from `pool`, and has `transfer` stream both bodies. Each module here uses only those that
 //! are declared below it.
 
@@ -8,6 +8,13 @@ mod serve1;
 mod serve2;
 
 mod exchange;
+
+mod examine;
+mod sign_in;
+
+mod fetch;
+mod issued;
+mod read_ahead;
 
 mod pool;
 mod transfer;

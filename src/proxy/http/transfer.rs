@@ -21,7 +21,11 @@ const MAX_REPLAY: usize = 64 << 10;
 /// How long a response may take whose client has gone, and has left more requests behind.
 const PIPELINE_GRACE: Duration = Duration::from_secs(1);
 /// A server that takes trailers for headers would otherwise find these after the request was authorized.
-const FORBIDDEN_TRAILERS: [&str; 6] = [
+const FORBIDDEN_TRAILERS: [&str; 10] = [
+    "authorization",
+    "cookie",
+    "x-api-key",
+    "x-goog-api-key",
     "host",
     "content-length",
     "transfer-encoding",

@@ -1,6 +1,9 @@
 //! Puts a cleaned copy of a settings file where a run's programs look for it.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 
@@ -23,23 +26,34 @@ pub struct Files<'v> {
 impl Files<'_> {
     /// `text` is `None` if the user has no such file. A rule on the path takes precedence.
     pub fn provide(&mut self, path: &Path, text: Option<String>) {
-        let view = &mut *self.view;
-        let home = RealPath::follow(&view.home).end;
-        let path = rebase(path, &view.home, &home).unwrap_or(path.into());
-        let in_private_home = view.private_home.as_ref().and_then(|private| rebase(&path, &home, private));
-        match (in_private_home.filter(|file| view.tree.backing(&path).as_ref() == Some(file)), &view.private)
-        {
-            _ if text.is_some() && view.has_rule_on(&path) => {}
+        let path = self.resolved(path);
+        match (self.in_private_home(&path), &self.view.private) {
+            _ if text.is_some() && self.view.has_rule_on(&path) => {}
             (Some(file), Some(private)) => {
                 let record =
                     private.beside.join("copied").join(short_hash(path.as_os_str().as_encoded_bytes()));
                 seed(&file, &record, text).traced("copying a settings file");
             }
-            _ => {
-                let place = view.tree.follow(&path).end;
-                text.into_iter().for_each(|text| view.tree.show_text(&place, text, WHY));
-            }
+            _ => text.into_iter().for_each(|text| self.show(&path, text)),
         }
+    }
+
+    /// Where on the host a path inside is kept, if that is in the private home.
+    pub fn in_private_home(&self, path: &Path) -> Option<PathBuf> {
+        let (path, home) = (self.resolved(path), RealPath::follow(&self.view.home).end);
+        let file = rebase(&path, &home, self.view.private_home.as_ref()?)?;
+        (self.view.tree.backing(&path).as_ref() == Some(&file)).then_some(file)
+    }
+
+    /// Read-only.
+    pub fn show(&mut self, path: &Path, text: String) {
+        let place = self.view.tree.follow(&self.resolved(path)).end;
+        self.view.tree.show_text(&place, text, WHY);
+    }
+
+    /// The home may be reached through a symlink.
+    fn resolved(&self, path: &Path) -> PathBuf {
+        rebase(path, &self.view.home, &RealPath::follow(&self.view.home).end).unwrap_or(path.into())
     }
 }
 

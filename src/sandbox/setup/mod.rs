@@ -2,6 +2,7 @@
 
 mod files;
 mod git;
+pub mod logins;
 pub mod signing;
 pub mod ssh_agent;
 

@@ -11,8 +11,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use aws_lc_rs::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use ring::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey};
 
 use crate::{
     config::{Home, Launcher},

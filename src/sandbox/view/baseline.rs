@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Read-only, where they exist. /etc is listed piece by piece, since the rest of it holds the host's secrets.
-/// A final `*` stands for a version.
+/// A final `*` stands for the rest of a name.
 #[rustfmt::skip]
 pub const SYSTEM: &[&str] = &[
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store",
@@ -25,7 +25,9 @@ pub const SYSTEM: &[&str] = &[
     "/etc/localtime", "/etc/timezone", "/etc/locale.alias", "/etc/os-release", "/etc/debian_version", "/etc/group",
     "/etc/services", "/etc/protocols", "/etc/gai.conf", "/etc/mime.types", "/etc/magic", "/etc/shells",
     "/etc/profile", "/etc/bash.bashrc", "/etc/bashrc", "/etc/zsh", "/etc/inputrc", "/etc/terminfo", "/etc/vim",
-    "/etc/nanorc", "/etc/manpath.config", "/etc/groff", "/etc/fonts", "/var/cache/fontconfig", "/etc/chromium",
+    "/etc/nanorc", "/etc/manpath.config", "/etc/groff", "/etc/fonts", "/var/cache/fontconfig",
+    "/etc/chromium/master_preferences", "/etc/chromium/initial_preferences", "/etc/chromium/native-messaging-hosts",
+    "/etc/chromium/policies/recommended", "/etc/chromium/policies/managed/*", "/etc/firefox-esr",
     "/etc/chromium.d", "/etc/java*", "/etc/python*", "/etc/perl", "/etc/php", "/etc/maven/m2.conf",
     "/etc/maven/logging", "/etc/m2.conf", "/etc/static/ssl", "/etc/static/pki", "/etc/static/terminfo",
     // An organisation's settings for agents
@@ -70,7 +72,7 @@ pub fn existing(patterns: &[&str]) -> Vec<PathBuf> {
             found.extend(Some(PathBuf::from(pattern)).filter(|path| path.exists()));
             continue;
         };
-        let folder = Path::new(start).parent().unwrap_or(Path::new("/"));
+        let folder = Path::new(pattern).parent().unwrap_or(Path::new("/"));
         if listed.0 != folder {
             listed = (folder, entries(folder).collect());
         }

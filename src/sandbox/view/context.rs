@@ -18,6 +18,7 @@ use crate::{
     project::{
         Project,
         git::{Git, Setting},
+        remotes::Remotes,
     },
 };
 
@@ -90,6 +91,16 @@ impl HostContext {
                 .and_then(|git| git.user_settings().traced("reading git's settings"))
                 .unwrap_or_default()
         })
+    }
+
+    /// The same, without the cost of running git for a policy that has had no need of them.
+    pub fn git_settings_if_read(&self) -> &[Setting] {
+        self.git_settings.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Those of the project, if there is one.
+    pub fn remotes(&self) -> Option<Remotes<'_>> {
+        Some(Remotes::new(&self.own_state, self.project.as_ref()?, self.git()))
     }
 
     pub fn runs_could_write(&self, path: &Path) -> bool {

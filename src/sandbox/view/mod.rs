@@ -2,9 +2,9 @@
 //!
 //! The policy's paths are resolved on the host (`rules`), and then laid into a `tree` in the steps of `View::new`.
 
+mod agents;
 mod baseline;
 mod bind;
-mod codex;
 mod commands;
 mod context;
 mod grants;
@@ -88,7 +88,7 @@ impl View {
         binds.iter().try_for_each(|bind| bind.add(&mut tree, &mut rules, context))?;
         let system_links = baseline::add_system(&mut tree, &rules);
         baseline::add_generated_files(&mut tree, &rules, policy, context);
-        codex::add_settings(&mut tree, &rules);
+        agents::add_settings(&mut tree, &rules);
         let home = RealPath::follow(&context.home);
         let private_home = home::add(&mut tree, &home.end, private.as_ref());
         if let Some(project) = &context.project {
@@ -158,7 +158,7 @@ impl View {
         helpers: &[Listed],
         home: &Home,
     ) -> Result<()> {
-        self.notes.extend(codex::note(&self.tree, command));
+        self.notes.extend(agents::note(&self.tree, command));
         let mut programs = Programs::new(search_path, &self.start);
         programs
             .add_command(&self.tree, command, policy.commands.is_some())

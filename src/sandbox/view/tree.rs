@@ -115,6 +115,13 @@ impl MountTree {
         }
     }
 
+    /// Adds a file that has this text, unless something is mounted at or above its path.
+    pub fn add_text_if_free(&mut self, path: &Path, text: String) {
+        if self.nearest(path).is_none() {
+            self.add(path, Entry::Text(text), Access::Read, "written for the run");
+        }
+    }
+
     /// Lets the run connect to a socket of ours.
     pub fn show_socket(&mut self, path: &Path, ours: &Path) {
         self.bind(ours, path, Access::Read, "made for the run");

@@ -1,6 +1,7 @@
 //! The connections that one policy lets through and another does not.
 
 use std::{
+    array::from_fn,
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
@@ -8,12 +9,16 @@ use std::{
 use super::{relevant_rules::RelevantRules, samples};
 use crate::{
     net::{PortSet, Target},
-    policy::{HostPattern, Layer, Outcome, Policy, Probe, Rule, program_path},
+    policy::{
+        Action, ByCall, HostPattern, Layer, Outcome, Policy, Probe, Reach, Rule, graphql_field, program_path,
+    },
 };
 
-/// One of each of a rule's programs, methods and paths, as it writes them.
+const PARTS: usize = 7;
+
+/// One of each of a rule's programs, methods, paths, tools, GraphQL fields, repositories and refs, as it writes them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Conditions<'r>([Option<&'r str>; 3]);
+struct Conditions<'r>([Option<&'r str>; PARTS]);
 
 /// A rule that matches the host that is being tried.
 struct Rival<'p> {
@@ -39,6 +44,7 @@ pub fn network(a: &Policy, b: &Policy) -> BTreeMap<String, Option<Layer>> {
             *known = Some(layer).max(*known);
         }
     }
+    found.extend(lifted_guards(a, b));
     let fallback = |policy: &Policy| {
         if policy.network.audit {
             Outcome::Audit.max(policy.network.default.into())
@@ -53,6 +59,23 @@ pub fn network(a: &Policy, b: &Policy) -> BTreeMap<String, Option<Layer>> {
         );
     }
     found
+}
+
+/// Where `b` takes the credentials of others, and `a` does not. A lost guard on writes shows in the outcomes.
+fn lifted_guards<'p>(a: &'p Policy, b: &'p Policy) -> impl Iterator<Item = (String, Option<Layer>)> {
+    let guards =
+        |policy: &'p Policy| policy.network.guarded.iter().filter(|guarded| guarded.guards.credentials);
+    let lost = guards(a).filter(move |old| {
+        let is_open = b.network.rules.iter().any(|rule| rule.host == old.host && rule.action != Action::Deny);
+        is_open && !guards(b).any(|new| new.host == old.host && new.ports.covers(&old.ports))
+    });
+    let lifts =
+        |policy: &'p Policy| policy.network.rules.iter().filter(|rule| rule.credentials == Some(Reach::Any));
+    let lifting = lifts(b)
+        .filter(move |new| guards(a).next().is_some() && !lifts(a).any(|old| old.terms() == new.terms()));
+    let lifting = lifting
+        .map(|rule| (format!("{}:{}, {}", rule.host, rule.ports, rule.conditions()), Some(rule.layer)));
+    lost.map(|old| (format!("{}:{}, any credentials", old.host, old.ports), None)).chain(lifting)
 }
 
 /// What the changed rules for one pattern gain, with a line for each rule's ports.
@@ -127,42 +150,58 @@ fn gains_at<'p>(
 
 impl<'r> Conditions<'r> {
     fn of(rule: &'r Rule) -> impl Iterator<Item = Self> {
-        let each = |items: &'r [String]| {
-            items.iter().map(|item| Some(item.as_str())).chain(items.is_empty().then_some(None))
-        };
-        each(rule.programs())
-            .flat_map(move |process| each(&rule.methods).map(move |method| (process, method)))
-            .flat_map(move |(process, method)| {
-                each(rule.path_patterns()).map(move |path| Self([process, method, path]))
-            })
+        let calls = rule.calls.iter().flat_map(|calls| calls.entries()).map(|(_, globs)| &globs.written[..]);
+        let lists = [rule.programs(), &rule.methods, rule.path_patterns()].into_iter().chain(calls);
+        let mut all = vec![Self([None; PARTS])];
+        for (part, items) in lists.enumerate().filter(|(_, items)| !items.is_empty()) {
+            let with = |Self(mut own): Self, item: &'r String| {
+                own[part] = Some(item);
+                Self(own)
+            };
+            all = all.into_iter().flat_map(|own| items.iter().map(move |item| with(own, item))).collect();
+        }
+        all.into_iter()
     }
 
-    /// Each of `all`, with its unset process, method and path filled in from each of `others` in turn.
+    /// Each of `all`, with its unset parts filled in from each of `others` in turn.
     fn fill(all: &BTreeSet<Self>, others: &BTreeSet<Self>) -> BTreeSet<Self> {
         let (mut filled, mut fillings) = (BTreeSet::new(), HashMap::<_, BTreeSet<_>>::new());
         for Self(own) in all {
             let open = own.map(|part| part.is_none());
-            let filling = |Self(other): &Self| [0, 1, 2].map(|part| other[part].filter(|_| open[part]));
+            let filling =
+                |Self(other): &Self| -> [_; PARTS] { from_fn(|part| other[part].filter(|_| open[part])) };
             let fillings = fillings.entry(open).or_insert_with(|| others.iter().map(filling).collect());
-            filled.extend(fillings.iter().map(|other| Self([0, 1, 2].map(|part| own[part].or(other[part])))));
+            filled.extend(fillings.iter().map(|other| Self(from_fn(|part| own[part].or(other[part])))));
         }
         filled
     }
 
     /// In words, if the second policy gives such a connection more than the first.
     fn gain(&self, target: &Target, rule_sets: &[RelevantRules; 2]) -> Option<String> {
-        let [process, method, path] = self.0;
+        let [process, method, path, tools, graphql, repos, refs] = self.0;
+        let written = ByCall { tools, graphql, repos, refs };
+        let sample =
+            |pattern: &Option<&str>| pattern.and_then(|pattern| samples::of(pattern).into_iter().next());
+        let mut call = written.map(sample);
+        call.graphql = call.graphql.and_then(|field| sample(&Some(&graphql_field(&field).ok()?)));
+        call.repos = call.repos.map(|name| name.to_ascii_lowercase());
+        // A rule that names a repository lets a run push there.
+        if call.repos.is_some() && call.graphql.is_none() {
+            call.refs = call.refs.or(sample(&Some("*")));
+        }
+        let has_call = call != ByCall::default();
         let programs = process.and_then(|pattern| program_path(pattern).ok());
         let programs =
             programs.map_or(vec![None], |pattern| samples::of(&pattern).into_iter().map(Some).collect());
         // With no filter, try a request that no filter lists.
         let paths = samples::of(path.unwrap_or("/*"));
         let mut probes = programs.iter().flat_map(|process| {
-            paths.iter().map(|path| Probe {
-                target: target.clone(),
+            paths.iter().map(|sampled| Probe {
                 process: process.clone(),
-                method: Some(method.unwrap_or("OTHER").into()),
-                path: Some(path.clone()),
+                method: Some(method.unwrap_or(if has_call { "POST" } else { "OTHER" }).into()),
+                path: Some(sampled.clone()),
+                call: call.clone(),
+                ..Probe::new(target.clone())
             })
         });
         let notes = probes.find_map(|probe| {
@@ -178,6 +217,16 @@ impl<'r> Conditions<'r> {
         })?;
         let conditions =
             [process.map(|process| format!("from {process}")), method.map(Into::into), path.map(Into::into)];
-        Some(conditions.into_iter().chain(notes).flatten().map(|word| format!(", {word}")).collect())
+        let calls = written.map(|pattern| Vec::from_iter(pattern.map(String::from)));
+        let calls = calls.flags().map(|(flag, pattern)| Some(format!("{flag} {pattern}")));
+        Some(
+            conditions
+                .into_iter()
+                .chain(calls)
+                .chain(notes)
+                .flatten()
+                .map(|word| format!(", {word}"))
+                .collect(),
+        )
     }
 }

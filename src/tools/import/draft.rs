@@ -3,7 +3,7 @@
 use super::input::Input;
 use crate::{
     net::PortSet,
-    policy::{Access, Action, Folder, HostPattern, MAIN, NewRule},
+    policy::{Access, Action, CallPatterns, Folder, HostPattern, MAIN, NewRule},
     yaml::{Problems, quote},
 };
 
@@ -23,6 +23,7 @@ pub struct Rule {
     pub process: Vec<String>,
     pub methods: Vec<String>,
     pub paths: Vec<String>,
+    pub calls: CallPatterns,
     pub private: bool,
     pub any_protocol: bool,
     pub comment: Option<String>,
@@ -40,6 +41,7 @@ impl Rule {
             process: Vec::new(),
             methods: Vec::new(),
             paths: Vec::new(),
+            calls: CallPatterns::default(),
             private: false,
             any_protocol: false,
             comment: None,
@@ -52,20 +54,18 @@ impl Rule {
     }
 
     fn render(&self) -> String {
-        let Self { action, host, ports, process, methods, paths, private, any_protocol, comment, .. } =
-            self.clone();
+        let Self {
+            action, host, ports, process, methods, paths, calls, private, any_protocol, comment, ..
+        } = self.clone();
         let rule = NewRule {
-            action,
-            host,
-            ports,
             process,
             methods,
             paths,
-            inspect: false,
+            calls,
             private,
             any_protocol,
-            approved: false,
             comment,
+            ..NewRule::new(action, host, ports)
         };
         rule.item().block(4)
     }

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, num::NonZero};
 
 use super::{
-    Effect,
+    Effect, calls,
     draft::Rule,
     globs,
     input::{Input, field, list},
@@ -17,14 +17,14 @@ use crate::{
 #[rustfmt::skip]
 const READ: &[&str] = &[
     "host", "port", "ports", "path", "allowed_ips", "protocol", "tls", "enforcement", "access", "rules",
-    "deny_rules", "allow_encoded_slash",
+    "deny_rules", "allow_encoded_slash", "mcp",
 ];
 /// These add abilities, or tune protocols whose endpoints are left out whole.
 #[rustfmt::skip]
 const GRANTS: &[&str] = &[
     "credential_binding", "request_body_credential_rewrite", "websocket_credential_rewrite",
     "allow_uninspected_credentials", "credential_signing", "signing_service", "signing_region",
-    "persisted_queries", "graphql_persisted_queries", "graphql_max_body_bytes", "mcp", "json_rpc",
+    "persisted_queries", "graphql_persisted_queries", "graphql_max_body_bytes", "json_rpc",
 ];
 /// Kubernetes and etcd. NVIDIA OpenShell blocks them, but for a wildcard without `allowed_ips`.
 const CONTROL_PLANE: [u16; 5] = [2379, 2380, 6443, 10250, 10255];
@@ -37,7 +37,7 @@ const ACCESS: [(&str, &[&str]); 3] = [
 ];
 
 pub enum Inspection {
-    None(Rule),
+    None(Box<Rule>),
     Rules(Vec<Rule>),
 }
 
@@ -131,9 +131,16 @@ pub fn requests(input: &mut Input, node: &Node, base: &Rule) -> Inspection {
     match protocol.as_str() {
         "" | "tcp" if !limited => {
             let any_protocol = protocol == "tcp" || input.text(node, "tls") == Some("skip");
-            return Inspection::None(Rule { any_protocol, ..base.clone() });
+            return Inspection::None(Rule { any_protocol, ..base.clone() }.into());
         }
         "" | "tcp" | "rest" | "websocket" => {}
+        "graphql" | "mcp" if let Some(paths) = globs::within(selector, "**") => {
+            if input.text(node, "enforcement") != Some("enforce") {
+                note_enforced(input, node, base);
+            }
+            let rules = if protocol == "mcp" { calls::mcp } else { calls::graphql };
+            return Inspection::Rules(rules(input, node, &Rule { paths, ..base.clone() }));
+        }
         _ => {
             // Denied outright, so that a broader rule on the same host can't let these requests through.
             let folder = selector.split_once(['*', '?', '[']).map(|(fixed, _)| fixed.rsplit_once('/'));
@@ -146,9 +153,7 @@ pub fn requests(input: &mut Input, node: &Node, base: &Rule) -> Inspection {
         }
     }
     if limited && (protocol.is_empty() || input.text(node, "enforcement") != Some("enforce")) {
-        let message =
-            format!("the request rules of {} block nothing there, and are enforced here", base.host);
-        input.note(Effect::Narrower, node.line, message);
+        note_enforced(input, node, base);
     }
     let websocket = protocol == "websocket";
     if websocket && (!rules.is_empty() || access == Some(ACCESS[1].1)) {
@@ -225,11 +230,12 @@ impl Endpoint<'_> {
     }
 }
 
+fn note_enforced(input: &mut Input, node: &Node, base: &Rule) {
+    let message = format!("the request rules of {} block nothing there, and are enforced here", base.host);
+    input.note(Effect::Narrower, node.line, message);
+}
+
 /// A condition besides the method and the path, such as `query`.
 fn other_matcher<'n>(input: &mut Input, matcher: &'n Node) -> Option<&'n str> {
-    input
-        .entries(matcher, "a rule")
-        .into_iter()
-        .map(|(key, _)| key)
-        .find(|key| !["method", "path"].contains(key))
+    calls::lost_key(input, matcher, &["method", "path"])
 }

@@ -1,5 +1,6 @@
 //! Turns another sandbox's policy into ours, and says wherever the two differ.
 
+mod calls;
 mod claude;
 mod draft;
 mod endpoint;

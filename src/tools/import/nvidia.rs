@@ -89,7 +89,7 @@ fn network(input: &mut Input, node: &Node, draft: &mut Draft) {
             for base in endpoint::destinations(input, node) {
                 let base = Rule { process: process.clone(), comment: Some(name.into()), ..base };
                 match endpoint::requests(input, node, &base) {
-                    Inspection::None(rule) => plain.push(rule),
+                    Inspection::None(rule) => plain.push(*rule),
                     Inspection::Rules(rules) => {
                         rules.into_iter().for_each(|rule| draft.add(input, rule));
                         inspected.entry(base.host.exact()).or_default().push(base);

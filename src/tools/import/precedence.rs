@@ -19,7 +19,10 @@ pub fn let_denials_win(input: &mut Input, rules: &mut Vec<Rule>) {
         }
         let beaten = |deny: &&Rule| deny.host.rank() < allow.host.rank() && overlap(deny, allow);
         for deny in denials.near(&allow.host).filter(beaten) {
-            let total = deny.process.is_empty() && deny.methods.is_empty() && deny.paths.is_empty();
+            let total = deny.process.is_empty()
+                && deny.methods.is_empty()
+                && deny.paths.is_empty()
+                && deny.calls.is_empty();
             if total && deny.ports.covers(&allow.ports) {
                 let message = format!("left out {}: the denial of {} overrides it", allow.host, deny.host);
                 input.note(Effect::Changed, allow.line, message);

@@ -70,7 +70,7 @@ pub fn supervision(bench: &Bench) -> Result<Vec<Table>> {
         "extends: standard\ncommands: {deny: [git push --force, rm -rf /], ask: [git push, kubectl delete]}",
     );
     let (units, spawns) = bench.size((100, 2000), (4, 50));
-    let build = format!("seq {units} | xargs -P2 -I N sh -c 'cc -O2 -c -DNAME=fN -o /tmp/N.o unit.c'");
+    let build = format!("seq {units} | xargs -P2 -I % sh -c 'cc -O2 -c -DNAME=f% -o /tmp/%.o unit.c'");
     let work = [build, format!("for n in $(seq {spawns}); do /bin/true; done")];
     let mut subjects = [&world, &unwatched, &ruled].map(|world| {
         world.write("unit.c", "#include <stdio.h>\nint NAME(int n) { return printf(\"%d\", n * n); }\n");

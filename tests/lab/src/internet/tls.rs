@@ -21,6 +21,7 @@ pub type TlsStream = StreamOwned<ServerConnection, TcpStream>;
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     hellos: Mutex<Vec<String>>,
+    first_groups: Mutex<Vec<u16>>,
 }
 
 impl Authority {
@@ -30,7 +31,7 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        Arc::new(Self { issuer, hellos: Mutex::default() })
+        Arc::new(Self { issuer, hellos: Mutex::default(), first_groups: Mutex::default() })
     }
 
     pub fn pem(&self) -> String {
@@ -56,18 +57,23 @@ impl Authority {
         self.hellos.lock().clone()
     }
 
+    /// The key exchange that each ClientHello preferred, by its number.
+    pub fn first_groups(&self) -> Vec<u16> {
+        self.first_groups.lock().clone()
+    }
+
     /// Starts TLS on a stream, as its server.
     pub fn accept(self: &Arc<Self>, stream: TcpStream) -> TlsStream {
         StreamOwned::new(ServerConnection::new(self.config(&[])).unwrap(), stream)
     }
 
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, and the lab has no secrets")]
     pub(super) fn config(self: &Arc<Self>, protocols: &[&str]) -> Arc<ServerConfig> {
-        let mut config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_cert_resolver(self.clone());
+        let mut config =
+            ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_no_client_auth()
+                .with_cert_resolver(self.clone());
         config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
         Arc::new(config)
     }
@@ -76,10 +82,13 @@ impl Authority {
 impl ResolvesServerCert for Authority {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
         self.hellos.lock().push(hello.server_name().unwrap_or_default().into());
+        self.first_groups
+            .lock()
+            .extend(hello.named_groups().and_then(|groups| Some(u16::from(*groups.first()?))));
         let names = hello.server_name().map_or(vec![WEB.into(), WEB_V6.into()], |name| vec![name.into()]);
         let (certificate, key) = self.issue(names)?;
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let signer = rustls::crypto::ring::sign::any_supported_type(&key).ok()?;
+        let signer = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).ok()?;
         Some(Arc::new(CertifiedKey::new(vec![certificate.der().clone()], signer)))
     }
 }
