@@ -4,7 +4,7 @@
 use openshell::{
     credentials::Redactor,
     exec::Executed,
-    history::{Record, decode},
+    history::{Record, decode, repository},
     os::text::is_unsafe,
     policy::CommandPattern,
 };
@@ -32,6 +32,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 assert_eq!(std::path::Path::new(entry.name()).file_name(), Some(entry.name()));
             }
         }
+        [b'i', bytes @ ..] => _ = repository::staged(bytes),
         [b'r', bytes @ ..] => {
             if let Some(record) = Record::parse(bytes) {
                 assert!(record.snapshots.iter().all(|(root, ..)| *root < record.began.roots.len()));

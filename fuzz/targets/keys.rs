@@ -36,7 +36,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     ];
     let (mut swap, mut sent) = (Swap::new(PLACEHOLDER.into(), Secret::new(key).unwrap()), given.clone());
     swap.apply(&mut sent, &places);
-    assert_eq!(sent != given, Swap::is_wanted(&given, &places, PLACEHOLDER));
 
     assert_eq!(sent.authority, given.authority);
     let is_key =

@@ -9,5 +9,4 @@ allow:
     comment: "Gmail SMTP"
   - host: "oauth2.googleapis.com"
     ports: [443]
-    credentials: any
     comment: "Gmail OAuth token refresh"

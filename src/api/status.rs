@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     audit::{Health, Part},
     capture::Process,
+    credentials::Redactor,
     credentials::Registry,
     jailer::protocol::Backend,
     policy::Action,
@@ -114,10 +115,14 @@ pub fn health(runtime: &Runtime) -> Health {
     faults.health()
 }
 
-/// The first 200 processes of each run.
+/// The first 200 processes of each run. An agent may be able to read this, so their keys are taken out.
 pub fn processes(runtime: &Runtime) -> BTreeMap<String, Vec<Process>> {
     let list = |workload: &Workload| {
-        workload.identifier.processes().take(200).filter(|process| !process.trigger.is_empty()).collect()
+        let processes =
+            workload.identifier.processes().take(200).filter(|process| !process.trigger.is_empty());
+        processes
+            .map(|process| Process { command: Redactor::default().line(&process.command).into(), ..process })
+            .collect()
     };
     runtime
         .runs

@@ -19,6 +19,7 @@ use tokio::{
 
 use crate::{
     calls::{Call, Kind},
+    credentials::Redactor,
     net::Target,
     policy::{Builtin, Rule},
 };
@@ -82,6 +83,9 @@ pub struct HeldCommand {
     pub pattern: String,
     #[serde(skip)]
     pub words: Vec<String>,
+    /// Without its keys.
+    #[serde(skip)]
+    pub redacted: String,
     /// Whether it may be written to a policy: it is shown whole, and holds no key.
     #[serde(skip)]
     pub is_storable: bool,
@@ -140,6 +144,14 @@ impl Question {
     pub fn request_line(&self) -> Option<String> {
         let overrides: String = self.overrides.iter().map(|method| format!(" as {method}")).collect();
         self.request.as_ref().map(|(method, path)| format!("{method}{overrides} {path}"))
+    }
+
+    /// For whoever may only view, which the agent may be.
+    pub fn without_keys(mut self) -> Self {
+        if let About::Command(held) = &mut self.about {
+            held.command = std::mem::take(&mut held.redacted);
+        }
+        Self { calls: Redactor::default().words(&self.calls), ..self }
     }
 
     fn topic(&self) -> Topic {

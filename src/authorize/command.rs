@@ -23,6 +23,8 @@ pub struct CommandRequest {
     pub caller: String,
     pub folder: String,
     pub has_keys: bool,
+    /// As the record has it.
+    pub redacted: String,
 }
 
 /// Why a command may not run.
@@ -151,6 +153,7 @@ fn question(workload: &Workload, request: &CommandRequest, rule: &CommandRule) -
         pattern: rule.pattern.to_string(),
         is_storable: hidden == 0 && !request.has_keys && !words.iter().any(|word| word.contains(is_unsafe)),
         words,
+        redacted: request.redacted.clone(),
     };
     Question {
         id: 0,

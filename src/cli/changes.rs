@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::{Context, has_colour, local_time, note, pager::page, runs, table};
+use crate::os::text::printable_json;
 use crate::{
     history::{Change, Choice, Content, Counts, Entry, History, Record, RootChanges, Store, is_in_git},
     os::{
@@ -136,7 +137,7 @@ pub fn show(context: &Context, Changes { selection, diff, left_out }: &Changes) 
             if *diff && is_listed(change.path) {
                 item["diff"] = difference(store, &change, &shown(change.path))?.into();
             }
-            write!(output, "{}{item}", std::mem::replace(&mut separator, ","))
+            write!(output, "{}{}", std::mem::replace(&mut separator, ","), printable_json(&item)?)
         })?;
         writeln!(output, r#"],"counts":{},"overlaps":{}}}"#, json!(counts), json!(record.overlaps))?;
         return Ok(output.flush().map(|()| 0)?);

@@ -175,15 +175,27 @@ impl Printer {
         if flush { self.output.flush() } else { Ok(()) }
     }
 
-    /// A line that a run printed. A terminal gets it as text, less its control characters.
+    /// A line that a run printed. A terminal gets it as text, less its colours, and with other control characters escaped.
     fn print_output(&mut self, line: &[u8], flush: bool) -> io::Result<()> {
         if self.is_terminal {
             let text = String::from_utf8_lossy(line);
-            let parts: Vec<_> = text.trim_end_matches(['\r', '\n']).split('\t').map(printable).collect();
+            let text = without_colours(text.trim_end_matches(['\r', '\n']));
+            let parts: Vec<_> = text.split('\t').map(printable).collect();
             writeln!(self.output, "{}", parts.join("\t"))?;
         } else {
             self.output.write_all(line)?;
         }
         if flush { self.output.flush() } else { Ok(()) }
     }
+}
+
+fn without_colours(text: &str) -> String {
+    let mut parts = text.split("\x1b[");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |clean, part| {
+        match part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m') {
+            Some(rest) => clean + rest,
+            None => clean + "\x1b[" + part,
+        }
+    })
 }

@@ -201,7 +201,7 @@ impl Context {
     /// Prints the value with `--json`, and otherwise the text, if there is any.
     fn print(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<u8> {
         let text = if self.json {
-            serde_json::to_string(value)?
+            crate::os::text::printable_json(value)?
         } else {
             text().lines().map(printable).collect::<Vec<_>>().join("\n")
         };

@@ -1,6 +1,6 @@
 //! Takes the keys out of a command line, before it is stored.
 
-use std::ffi::OsString;
+use std::{ffi::OsString, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,7 @@ use super::{
 use crate::{config::Home, os::Traced};
 
 const HIDDEN: &str = "[hidden]";
+const QUOTES: [&str; 4] = ["\\\"", "\\'", "\"", "'"];
 /// A shorter key would be found in other words.
 const SHORTEST_KEY: usize = 8;
 
@@ -40,67 +41,112 @@ impl Redactor {
         Self { keys }
     }
 
-    /// Also hides what looks like a token, a URL's password, and what follows a secret's name. A word may be a script.
+    /// Also hides what looks like a token, a URL's password, and what follows a secret's name.
+    pub fn line(&self, line: &str) -> String {
+        without_named_secrets(
+            &self.keys.iter().fold(without_userinfo(line), |text, key| text.replace(key, HIDDEN)),
+        )
+    }
+
+    /// The same for a command's arguments, each of which may be a script.
     pub fn words(&self, words: &[String]) -> Vec<String> {
-        let mut awaited = Awaited::Nothing;
-        let redact = |word: &String| {
-            let text = self.keys.iter().fold(without_userinfo(word), |text, key| text.replace(key, HIDDEN));
-            let is_separator = |c: char| c.is_whitespace() || "\"'&?;,{}".contains(c);
-            let mut clean = String::with_capacity(text.len());
-            for piece in text.split_inclusive(is_separator) {
-                let atom = piece.trim_end_matches(is_separator);
-                match awaited.secret_starts(atom) {
-                    Some(start) => clean.extend([&atom[..start], HIDDEN, &piece[atom.len()..]]),
-                    None => clean.push_str(piece),
-                }
+        let redact = |(index, word): (usize, &String)| {
+            let flag = index
+                .checked_sub(1)
+                .and_then(|last| Name::of(&words[last]))
+                .filter(|_| !word.starts_with('-'));
+            match flag.filter(|(_, is_flag)| *is_flag).and_then(|(name, _)| name.secret_starts(word)) {
+                Some(start) => self.line(&word[..start]) + HIDDEN,
+                None => self.line(word),
             }
-            clean
         };
-        words.iter().map(redact).collect()
+        words.iter().enumerate().map(redact).collect()
     }
 }
 
-/// What the atoms so far make of the next one.
+/// What kind of value follows a name.
 #[derive(Clone, Copy, PartialEq)]
-enum Awaited {
-    Nothing,
+enum Name {
     Secret,
+    /// A header whose value may be several words.
+    Header,
     /// `user:password`, as curl takes it.
     Login,
-    /// A secret, if a colon comes first, as in JSON.
-    Colon,
 }
 
-impl Awaited {
-    fn secret_starts(&mut self, atom: &str) -> Option<usize> {
-        let is_scheme = ["bearer", "basic", "token"].iter().any(|scheme| atom.eq_ignore_ascii_case(scheme));
-        if atom.is_empty() || (*self == Self::Secret && is_scheme) {
-            return None;
+impl Name {
+    /// Also whether its value may follow after a space alone, as a flag's does.
+    fn of(word: &str) -> Option<(Self, bool)> {
+        match &*word.to_ascii_lowercase() {
+            _ if !word.chars().all(is_in_name) => None,
+            "-u" | "--user" => Some((Self::Login, true)),
+            "authorization" | "proxy-authorization" | "cookie" => Some((Self::Header, false)),
+            "--cookie" => Some((Self::Secret, true)),
+            // As in `aws configure set aws_secret_access_key`.
+            _ => is_secret_name(word)
+                .then_some((Self::Secret, word.starts_with("--") || word.contains("_secret_"))),
         }
-        match std::mem::replace(self, Self::Nothing) {
-            Self::Secret if !atom.starts_with('-') => return Some(0),
-            Self::Login if atom.split_once(':').is_some_and(|(user, _)| user.parse::<u32>().is_err()) => {
-                return atom.find(':').map(|colon| colon + 1);
-            }
-            Self::Colon if atom == ":" => *self = Self::Secret,
-            _ => {}
-        }
-        let names_secret = |start: &str| {
-            let name = start.rsplit(['=', ':', '/', '.']).next().unwrap_or(start);
-            is_secret_name(name) || name.eq_ignore_ascii_case("cookie")
-        };
-        match atom.match_indices(['=', ':']).take(8).find(|(at, _)| names_secret(&atom[..*at])) {
-            Some((at, _)) if at + 1 < atom.len() => return Some(at + 1),
-            Some(_) => *self = Self::Secret,
-            None if has_token(atom) => return Some(0),
-            None if matches!(atom, "-u" | "--user") => *self = Self::Login,
-            None if is_secret_name(atom) => {
-                *self = if atom.starts_with("--") { Self::Secret } else { Self::Colon }
-            }
-            None => {}
-        }
-        None
     }
+
+    fn secret_starts(self, value: &str) -> Option<usize> {
+        match (self, value.split_once(':')) {
+            // `docker run -u 1000:1000` has none.
+            (Self::Login, pair) => {
+                pair.filter(|(user, _)| user.parse::<u32>().is_err()).map(|(user, _)| user.len() + 1)
+            }
+            _ => (!value.is_empty()).then_some(0),
+        }
+    }
+}
+
+/// In a script, a URL, a header or JSON.
+fn without_named_secrets(text: &str) -> String {
+    let (mut clean, mut rest) = (String::with_capacity(text.len()), text);
+    let is_one_word = !text.contains(char::is_whitespace);
+    while let Some(start) = rest.find(is_in_name) {
+        let end = rest[start..].find(|c| !is_in_name(c)).map_or(rest.len(), |length| start + length);
+        let (word, is_whole_argument) = (&rest[start..end], is_one_word && start == 0 && clean.is_empty());
+        let secret = match Name::of(word) {
+            Some((name, is_flag)) => value_after(&rest[end..], name, is_flag, is_whole_argument)
+                .map(|value| end + value.start..end + value.end),
+            None if word.starts_with("eyJ") && rest[end..].starts_with(".eyJ") => Some(
+                start
+                    ..rest[start..]
+                        .find(|c| !is_in_name(c) && c != '.')
+                        .map_or(rest.len(), |length| start + length),
+            ),
+            None => has_token(word).then_some(start..end),
+        };
+        clean += &rest[..secret.as_ref().map_or(end, |secret| secret.start)];
+        clean.extend(secret.as_ref().map(|_| HIDDEN));
+        rest = &rest[secret.map_or(end, |secret| secret.end)..];
+    }
+    clean + rest
+}
+
+/// Where the secret is, in the text that follows its name.
+fn value_after(text: &str, name: Name, is_flag: bool, is_whole_argument: bool) -> Option<Range<usize>> {
+    let quote_at = |text: &str| QUOTES.into_iter().find(|quote| text.starts_with(quote));
+    let after_name = text[quote_at(text).map_or(0, str::len)..].trim_start_matches(' ');
+    let value = match after_name.strip_prefix(['=', ':']) {
+        Some(value) if !value.starts_with(['=', ':']) => value.trim_start_matches(' '),
+        None if is_flag && text.starts_with(' ') && !after_name.starts_with('-') => after_name,
+        _ => return None,
+    };
+    let quote = quote_at(value);
+    let value = &value[quote.map_or(0, str::len)..];
+    let length = match quote {
+        Some(quote) => value.find(quote),
+        None if is_whole_argument && is_flag => None,
+        None if name == Name::Header => value.find(['\n', '"', '\'']),
+        None => value.find(|c: char| c.is_whitespace() || "\"'&;,}".contains(c)),
+    };
+    let (start, length) = (text.len() - value.len(), length.unwrap_or(value.len()));
+    Some(start + name.secret_starts(&value[..length])?..start + length)
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '-' || c == '_'
 }
 
 /// It holds keys.
@@ -124,11 +170,20 @@ mod tests {
             "curl https://me:S3CRET@a.example/?access_token=S3CRET&page=2",
             "sh -c 'API_KEY=\"S3CRET\" deploy --password S3CRET --token=S3CRET'",
             "curl -d '{\"password\": \"S3CRET\"}'",
-            "login ghp_S3CRET0123456789abcdef",
+            "login ghp_S3CRET0123456789abcdef sk_live_S3CRET0123456789ab AKIAS3CRET0123456789 eyJh.eyJz.S3CRET",
+            "curl -H 'Authorization:Bearer S3CRET' -H 'Authorization: ApiKey S3CRET' -H 'Cookie: a=1; session=S3CRET'",
+            "login --password 'ab&S3CRET' '--token=a;S3CRET' --user=me:S3CRET",
+            r#"sh -c 'eval "API_KEY=\"a S3CRET\" x"; curl -d "{\"password\":\"S3CRET\"}"; API_KEY = "S3CRET"'"#,
+            "aws configure set aws_secret_access_key S3CRET",
         ] {
             assert!(!redact(line).contains("S3CRET"), "{}", redact(line));
         }
-        for line in ["git push -u origin main:main", "cc -o key.o src/auth/token.c", "gh auth token --help"] {
+        for line in [
+            "git push -u origin main:main",
+            "cc -o key.o src/auth/token.c",
+            "gh auth token --help",
+            "cargo test auth::tests",
+        ] {
             assert_eq!(redact(line), line);
         }
     }

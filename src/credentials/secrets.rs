@@ -16,8 +16,24 @@ const SECRET_ENDS: [&str; 12] = [
     "authorization",
 ];
 /// How well-known tokens start.
-const TOKEN_STARTS: [&str; 10] =
-    ["ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "sk-", "xox", "npm_", "pypi-"];
+const TOKEN_STARTS: [&str; 16] = [
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "ghu_",
+    "github_pat_",
+    "glpat-",
+    "sk-",
+    "xox",
+    "npm_",
+    "pypi-",
+    "sk_live_",
+    "rk_live_",
+    "hf_",
+    "AIza",
+    "AKIA",
+    "ASIA",
+];
 
 pub fn is_secret_name(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();

@@ -28,6 +28,7 @@ use crate::{
     },
     credentials::Redactor,
     jailer::protocol::{Execution, Instruction, Observation},
+    os::text::shell_line,
     os::{Traced, channel::Channel, paths::RealPath},
     policy::{Action, Builtin, Invocation, Outcome, Policy, Rate},
     workload::Workload,
@@ -179,8 +180,11 @@ impl Shared {
         let Some(number) = number.filter(|number| !self.held.lock().contains_key(number)) else {
             return self.log.lock().add(&executed);
         };
+        let paths =
+            [&execution.called, &execution.real].into_iter().chain(&execution.aliases).map(String::as_str);
         let request = CommandRequest {
-            invocation: Invocation::new(execution.paths.iter().map(String::as_str), &execution.arguments),
+            invocation: Invocation::new(paths.filter(|path| !path.is_empty()), &execution.arguments),
+            redacted: shell_line(&executed.command),
             exe: executed.exe.clone(),
             caller: execution.caller,
             folder: execution.folder,
@@ -190,7 +194,7 @@ impl Shared {
         let rules = &policy.command_rules;
         let objection = match rules.decide(&request.invocation) {
             _ if !policy.is_defined => Some(Objection::Builtin(Builtin::GONE)),
-            _ if execution.paths.is_empty() && !rules.rules.is_empty() => {
+            _ if execution.called.is_empty() && !rules.rules.is_empty() => {
                 Some(Objection::Builtin(Builtin::UNREADABLE))
             }
             Some(rule) if rule.action == Action::Deny => Some(Objection::Rule(rule)),

@@ -46,8 +46,9 @@ pub(super) struct CommandLog(Option<RotatingFile>);
 impl Executed {
     /// `arguments` have had their keys taken out.
     pub(super) fn new(execution: &Execution, arguments: Vec<String>) -> Self {
-        let Execution { pid, parent, caller, paths, folder, .. } = execution;
-        let (mut room, mut command) = (MAX_KEPT, Vec::from_iter(paths.first().cloned()));
+        let Execution { pid, parent, caller, called, real, folder, .. } = execution;
+        let (mut room, mut command) =
+            (MAX_KEPT, Vec::from_iter((!called.is_empty()).then(|| called.clone())));
         for word in arguments {
             let Some(left) = room.checked_sub(word.len() + 1) else {
                 command.push(clipped(word.as_bytes(), room) + "…");
@@ -56,13 +57,12 @@ impl Executed {
             room = left;
             command.push(word);
         }
-        let missing = if paths.is_empty() {
+        let missing = if called.is_empty() {
             format!("a command of {caller}, which does not let itself be read")
         } else {
             String::new()
         };
-        let (caller, exe, folder) =
-            (caller.clone(), paths.get(1).cloned().unwrap_or_default(), folder.clone());
+        let (caller, exe, folder) = (caller.clone(), real.clone(), folder.clone());
         Self { pid: *pid, parent: *parent, caller, exe, command, folder, ..Self::missing(missing) }
     }
 

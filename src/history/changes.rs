@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Change, Entry, History, Line, Moment, Progress, Record, Root, Snapshot, Store, Strictness,
     compare::compare,
+    repository::is_index,
     tree::{Content, Omission},
 };
 use crate::os::text::counted;
@@ -125,12 +126,14 @@ impl RootChanges {
     pub fn each(&self, mut visit: impl FnMut(Change) -> io::Result<()>) -> io::Result<()> {
         let (before, after) = (self.store.root(self.before)?, self.store.root(self.after)?);
         compare(&self.store, &self.root.path, [before.as_ref(), after.as_ref()], &mut |change| {
-            if self.root.is_hosts_edit(change.path, change.before, change.after) {
-                Ok(())
-            } else {
-                visit(change)
-            }
+            if self.is_no_change(change.path, change.before, change.after) { Ok(()) } else { visit(change) }
         })
+    }
+
+    /// Whether a difference is not the run's, or is only what `git status` does to the index.
+    pub(super) fn is_no_change(&self, path: &Path, before: Option<&Entry>, after: Option<&Entry>) -> bool {
+        self.root.is_hosts_edit(path, before, after)
+            || (is_index(path) && self.store.stage_the_same(before, after))
     }
 
     pub fn count(&self, counts: &mut Counts) -> io::Result<()> {
@@ -160,7 +163,7 @@ impl Store {
 
 impl Root {
     /// Whether a change can't be the run's, since the run could not write the file.
-    pub(super) fn is_hosts_edit(&self, path: &Path, before: Option<&Entry>, after: Option<&Entry>) -> bool {
+    fn is_hosts_edit(&self, path: &Path, before: Option<&Entry>, after: Option<&Entry>) -> bool {
         before.is_some() && after.is_some() && self.read_only.contains(path)
     }
 }
@@ -169,8 +172,6 @@ impl Counts {
     pub fn add(&mut self, change: &Change) {
         self.unsaved += usize::from(change.before.and_then(Entry::omission).is_some());
         match (change.before, change.after) {
-            // `git status` alone rewrites it.
-            (Some(_), Some(_)) if is_git_index(change.path) => {}
             _ if is_in_git(change.path) => self.git += 1,
             (None, _) => self.added += 1,
             (_, None) => self.deleted += 1,
@@ -196,8 +197,4 @@ impl fmt::Display for Counts {
 
 pub fn is_in_git(path: &Path) -> bool {
     path.iter().any(|part| part == ".git")
-}
-
-pub(super) fn is_git_index(path: &Path) -> bool {
-    path.ends_with("index") && is_in_git(path) && !path.iter().any(|part| part == "refs")
 }

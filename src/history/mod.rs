@@ -10,6 +10,7 @@ mod plan;
 mod prune;
 mod rebuildable;
 mod record;
+pub mod repository;
 mod restore;
 mod scan;
 mod store;

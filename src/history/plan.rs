@@ -1,16 +1,16 @@
 //! Plans an undo from three snapshots: before the run, after it, and now. Only what is still as the run left it goes back.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
     io,
     path::{Path, PathBuf},
 };
 
 use super::{
     RootChanges, Snapshot,
-    changes::is_git_index,
     compare::compare,
-    tree::{Content, Entry, is_same, side_by_side},
+    repository::{holds_history, is_index, is_referred_to, marks_work_under_way},
+    tree::{Entry, is_same, named, side_by_side},
 };
 
 /// What the user asked to undo.
@@ -74,7 +74,7 @@ enum Repository {
     Untouched,
     /// Something that stays may refer to the run's objects, so they stay too.
     Touched,
-    /// HEAD has moved. Only what the run deleted comes back.
+    /// HEAD may have moved. Only what the run deleted comes back, unless that would change the history as it is now.
     MovedOn,
 }
 
@@ -82,6 +82,8 @@ struct Planner<'a> {
     changes: &'a RootChanges,
     choice: &'a Choice,
     plan: Plan,
+    /// As files, the refs that a repository which has moved on has packed. A file there would take such a ref's place.
+    packed_refs: HashSet<PathBuf>,
 }
 
 impl Plan {
@@ -90,7 +92,7 @@ impl Plan {
             [changes.before, changes.after, now].map(|snapshot| changes.store.root(snapshot));
         let (before, after, now) = (before?, after?, now?);
         let versions = Versions { before: before.as_ref(), after: after.as_ref(), now: now.as_ref() };
-        let mut planner = Planner { changes, choice, plan: Self::default() };
+        let mut planner = Planner { changes, choice, plan: Self::default(), packed_refs: HashSet::new() };
         planner.visit(&changes.root.path, versions, Repository::Outside)?;
         Ok(planner.plan)
     }
@@ -111,7 +113,7 @@ impl Kept {
         match self {
             Self::EditedSince => "edited since the run",
             Self::NoEarlierVersion => "the snapshot left it out",
-            Self::NoCopy => "snapshots leave it out, so remove it yourself if you don't want it",
+            Self::NoCopy => "snapshots leave it out, so this may be the only copy",
             Self::NotEmpty => "a folder with other files is in its place",
             Self::CommittedSince => "the repository has been used since the run",
         }
@@ -126,7 +128,7 @@ impl Planner<'_> {
         if !is_chosen
             || is_same(before, after)
             || is_same(before, now)
-            || self.changes.root.is_hosts_edit(path, before, after)
+            || self.changes.is_no_change(path, before, after)
         {
             return Ok(false);
         } else if before.is_some_and(|entry| entry.omission().is_some()) {
@@ -136,8 +138,9 @@ impl Planner<'_> {
             repository = self.examine_repository(path, versions)?;
         }
         let stays = match repository {
-            Repository::Touched => before.is_none() && path.iter().any(|part| part == "objects"),
-            Repository::MovedOn => now.is_some() && !is_folder(before),
+            Repository::Touched => before.is_none() && is_referred_to(path),
+            Repository::MovedOn if now.is_some() => !is_folder(before),
+            Repository::MovedOn => marks_work_under_way(path) || self.packed_refs.contains(path),
             _ => false,
         };
         match (is_folder(before), is_folder(now)) {
@@ -176,7 +179,8 @@ impl Planner<'_> {
         let mut is_change =
             self.choice.includes(path) && before.mode != now.mode && left_mode != Some(before.mode);
         if is_change && left_mode.is_some_and(|mode| mode != now.mode) && !self.choice.force {
-            is_change = self.keep(path, Kept::EditedSince)?;
+            self.keep(path, Kept::EditedSince)?;
+            is_change = false;
         }
         let was_locked = self.unlock(path, now);
         self.visit_children(path, versions, repository)?;
@@ -220,9 +224,8 @@ impl Planner<'_> {
             && after.is_some_and(|after| {
                 after.omission().is_some() || after.tree().is_some() != is_folder(before)
             });
-        let is_refreshed = repository == Repository::Untouched && is_git_index(path);
-        let is_left_out = now.is_some_and(|now| matches!(now.content, Content::LeftOut(_)));
-        if is_left_out || (now.is_some_and(|now| now.omission().is_some()) && !self.choice.force) {
+        let is_refreshed = is_index(path) && self.changes.store.stage_the_same(after, now);
+        if now.is_some_and(|now| now.omission().is_some()) {
             return self.keep(path, Kept::NoCopy);
         } else if !(is_same(after, now) || was_cleared || is_refreshed || self.choice.force) {
             return self.keep(path, Kept::EditedSince);
@@ -246,10 +249,12 @@ impl Planner<'_> {
         path: &Path,
         Versions { before, after, now }: Versions,
     ) -> io::Result<Repository> {
+        let store = &self.changes.store;
         let differing_from = |earlier| {
             let mut paths = BTreeSet::new();
-            compare(&self.changes.store, path, [earlier, now], &mut |change| {
-                let is_noise = is_git_index(change.path) || change.path.ends_with("FETCH_HEAD");
+            compare(store, path, [earlier, now], &mut |change| {
+                let is_refresh = is_index(change.path) && store.stage_the_same(change.before, change.after);
+                let is_noise = is_refresh || change.path.ends_with("FETCH_HEAD");
                 // A folder that an interrupted undo has made, or has left empty, is no edit.
                 let is_file = !is_folder(change.before) && !is_folder(change.after);
                 paths.extend((is_file && !is_noise).then(|| change.path.to_owned()));
@@ -259,8 +264,12 @@ impl Planner<'_> {
         };
         let edited = &differing_from(after)? & &differing_from(before)?;
         let has_moved_on =
-            edited.iter().any(|path| path.ends_with("logs/HEAD")) || (before.is_none() && !edited.is_empty());
+            edited.iter().any(|path| holds_history(path)) || (before.is_none() && !edited.is_empty());
         Ok(if has_moved_on && !self.choice.force {
+            let packed = store.bytes(named(&store.children(now)?, b"packed-refs"))?.unwrap_or_default();
+            let packed = String::from_utf8_lossy(&packed);
+            self.packed_refs
+                .extend(packed.lines().filter_map(|line| Some(path.join(line.split_once(' ')?.1))));
             self.keep(path, Kept::CommittedSince)?;
             Repository::MovedOn
         } else if edited.is_empty() && self.choice.includes(path) {
@@ -283,6 +292,7 @@ impl Planner<'_> {
         self.plan.steps.push((path.into(), step));
     }
 
+    /// Returns what `visit` does for a path that stays.
     fn keep(&mut self, path: &Path, why: Kept) -> io::Result<bool> {
         self.plan.kept.push((path.into(), why));
         Ok(false)

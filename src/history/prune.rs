@@ -81,11 +81,12 @@ impl History {
         Ok(())
     }
 
-    /// Forgets the runs that ended before then, and the periodic snapshots that were taken before then.
+    /// Forgets the runs but the last that ended before then, and the periodic snapshots that were taken before then.
     fn forget_before(&self, time: Timestamp) -> io::Result<()> {
         let records = self.records();
+        let last_end = last_end(&records);
         for record in &records {
-            if record.last_active() < time {
+            if record.last_active() < time && Some(record.last_active()) != last_end {
                 // Most runs have only some of these.
                 self.files_of(record).for_each(|file| _ = fs::remove_file(file));
                 continue;
@@ -119,7 +120,7 @@ impl History {
                 by_time.entry(time).or_default().push((record, Some((*root, *snapshot))));
             }
         }
-        let last_end = records.iter().filter(|record| !record.is_live).map(Record::last_active).max();
+        let last_end = last_end(&records);
         let (mut bytes, mut fitted) = (0, None);
         for (time, parts) in by_time.into_iter().rev() {
             for (record, snapshot) in parts {
@@ -135,7 +136,7 @@ impl History {
             // Live runs count as the newest, and stay too.
             let has_to_stay = Some(time) == last_end || time >= started;
             if bytes > self.settings.total_size / 10 * 9 && !has_to_stay {
-                return fitted.min(last_end).or(fitted);
+                return fitted.into_iter().chain(last_end).min();
             }
             fitted = Some(time);
         }
@@ -234,6 +235,10 @@ fn replace(new: Option<PackWriter>, kind: Kind, old: &mut Vec<&Pack>) -> io::Res
             .try_for_each(|path| File::open(path)?.sync_all())?;
     }
     old.drain(..).try_for_each(|pack| fs::remove_file(&pack.path))
+}
+
+fn last_end(records: &[Record]) -> Option<Timestamp> {
+    records.iter().filter(|record| !record.is_live).map(Record::last_active).max()
 }
 
 fn size_of(path: &Path) -> u64 {

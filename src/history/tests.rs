@@ -155,7 +155,7 @@ fn the_oldest_runs_go_when_the_history_is_too_large_or_too_old() {
 
     world.history.settings.age = Duration::ZERO;
     world.history.prune().unwrap();
-    assert_eq!((world.history.usage().runs, world.history.usage().bytes), (0, 0));
+    assert_eq!(world.history.usage().runs, 1);
 }
 
 #[test]

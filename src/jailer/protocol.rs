@@ -218,9 +218,12 @@ pub struct Execution {
     pub parent: u32,
     /// The name of the program that executes it.
     pub caller: String,
-    /// The path that was given, then the real one, then the rules' other names for that file.
-    /// Empty if the caller does not let itself be read.
-    pub paths: Vec<String>,
+    /// The path that was given. It is empty if the caller does not let itself be read.
+    pub called: String,
+    /// That of the file which it leads to.
+    pub real: String,
+    /// The rules' other names for that file.
+    pub aliases: Vec<String>,
     /// Without the first, which is only a name.
     pub arguments: Vec<String>,
     pub folder: String,

@@ -2,12 +2,12 @@
 
 use std::{
     collections::HashMap,
-    io::{self, IoSliceMut},
+    io::{self, IoSlice, IoSliceMut},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
 use libc::*;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 
 use super::{Traced, raw};
 
@@ -23,12 +23,23 @@ const LOOKING: &[(c_long, bool)] = &[
     #[cfg(target_arch = "x86_64")] (SYS_access, false),
 ];
 
+const ARGUMENTS: u32 = std::mem::offset_of!(seccomp_data, args) as u32;
 /// No page is smaller.
 const CHUNK: u64 = 4096;
 /// The kernel's limit on one argument.
 const LONGEST_STRING: usize = 128 << 10;
 
 pub struct Listener(OwnedFd);
+
+pub enum Notification {
+    Call(Call),
+    /// `sigaction` for SIGCHLD, with the address of the new action.
+    ChildHandler {
+        id: u64,
+        pid: u32,
+        action: u64,
+    },
+}
 
 /// A call that takes a path. The addresses are in the caller's memory.
 pub struct Call {
@@ -49,8 +60,9 @@ pub struct Memory {
 }
 
 impl Listener {
-    /// From now on each `execve` of this process and its descendants waits for an answer, and with `lookups` so does each
-    /// call that looks for a file. The run's own filter has dealt with other architectures' calls.
+    /// From now on each `execve` of this process and its descendants waits for an answer, as does setting a handler for
+    /// SIGCHLD, and with `lookups` each call that looks for a file.
+    /// The run's own filter has dealt with other architectures' calls.
     pub fn install(lookups: bool) -> io::Result<Self> {
         let instruction = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
         let mut filter = vec![instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
@@ -58,19 +70,38 @@ impl Listener {
             filter.push(instruction(BPF_JMP | BPF_JEQ | BPF_K, 1, *call as u32));
             filter.push(instruction(BPF_RET | BPF_K, 0, SECCOMP_RET_USER_NOTIF));
         }
-        filter.push(instruction(BPF_RET | BPF_K, 0, SECCOMP_RET_ALLOW));
+        // `rt_sigaction(SIGCHLD, …, NULL)`. Each test that fails jumps to the last instruction.
+        let argument = |index: u32| instruction(BPF_LD | BPF_W | BPF_ABS, 0, ARGUMENTS + 8 * index);
+        filter.extend([
+            instruction(BPF_JMP | BPF_JEQ | BPF_K, 5, SYS_rt_sigaction as u32),
+            argument(0),
+            instruction(BPF_JMP | BPF_JEQ | BPF_K, 3, SIGCHLD as u32),
+            argument(2),
+            instruction(BPF_JMP | BPF_JEQ | BPF_K, 1, 0),
+            instruction(BPF_RET | BPF_K, 0, SECCOMP_RET_USER_NOTIF),
+            instruction(BPF_RET | BPF_K, 0, SECCOMP_RET_ALLOW),
+        ]);
         raw::install_notifying_filter(&filter).map(Self)
     }
 
     /// Call it only when the listener is readable. It fails if the caller has gone meanwhile.
-    pub fn receive(&self) -> io::Result<Call> {
+    pub fn receive(&self) -> io::Result<Notification> {
         let seccomp_notif { id, pid, data, .. } = raw::receive_notification(self.as_fd())?;
+        if c_long::from(data.nr) == SYS_rt_sigaction {
+            return Ok(Notification::ChildHandler { id, pid, action: data.args[1] });
+        }
         let find =
             |calls: &[(c_long, bool)]| calls.iter().find(|(call, _)| *call == c_long::from(data.nr)).copied();
         let has_folder = find(EXECUTING).or(find(LOOKING)).is_some_and(|(_, has_folder)| has_folder);
         let rest = &data.args[usize::from(has_folder)..];
         let folder = Some(data.args[0] as i32).filter(|folder| has_folder && *folder != AT_FDCWD);
-        Ok(Call { id, pid, folder, path: rest[0], arguments: find(EXECUTING).map(|_| rest[1]) })
+        Ok(Notification::Call(Call {
+            id,
+            pid,
+            folder,
+            path: rest[0],
+            arguments: find(EXECUTING).map(|_| rest[1]),
+        }))
     }
 
     /// Lets a call go on, or has it fail with EPERM.
@@ -133,6 +164,16 @@ impl Memory {
             size += strings.last().map_or(0, Vec::len) + 9;
         }
         Ok((strings, false))
+    }
+
+    /// Sets SA_RESTART in the kernel's `sigaction` at this address, whose flags follow the handler.
+    pub fn add_restart_flag(&self, action: u64) -> io::Result<()> {
+        let (mut flags, pid) = ([0; 8], nix::unistd::Pid::from_raw(self.pid as i32));
+        let remote =
+            [RemoteIoVec { base: (action as usize).wrapping_add(size_of::<usize>()), len: flags.len() }];
+        process_vm_readv(pid, &mut [IoSliceMut::new(&mut flags)], &remote)?;
+        let flags = (u64::from_ne_bytes(flags) | SA_RESTART as u64).to_ne_bytes();
+        Ok(process_vm_writev(pid, &[IoSlice::new(&flags)], &remote).map(drop)?)
     }
 
     fn rest_of_chunk(&mut self, address: u64) -> io::Result<&[u8]> {

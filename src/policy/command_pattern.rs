@@ -2,7 +2,7 @@
 //!
 //! Which options take a value is not known, so a word that follows an option is tried both as its value and not.
 
-use std::{fmt, str::FromStr};
+use std::{borrow::Cow, fmt, str::FromStr, sync::LazyLock};
 
 use globset::{GlobBuilder, GlobMatcher};
 
@@ -14,6 +14,11 @@ const SYNONYMS: [(&[&str], &[&str]); 3] = [
 ];
 /// A longer word with one dash, such as `-delete`, is one option.
 const LONGEST_GROUP: usize = 4;
+/// Their operands are all files or processes.
+const WITHOUT_SUBCOMMANDS: [&str; 12] =
+    ["rm", "rmdir", "mv", "cp", "chmod", "chown", "shred", "truncate", "tee", "kill", "pkill", "killall"];
+/// As in `gh pr merge`. Any later operand may come after others.
+const MAX_SUBCOMMANDS: usize = 2;
 const MAX_WORDS: usize = 64;
 
 #[derive(Debug, Clone)]
@@ -37,6 +42,7 @@ struct WantedOption {
 
 #[derive(Debug, Clone)]
 struct Operand {
+    /// Of the word, as `plain_path` has it.
     glob: GlobMatcher,
     /// Any words may come before it. Otherwise it is a subcommand, and only options may.
     floats: bool,
@@ -61,7 +67,9 @@ impl CommandPattern {
         for wanted in &self.options {
             let given = || arguments.options.iter().filter(|(name, _)| wanted.name.is_match(name));
             let has_value = |glob: &GlobMatcher| {
-                given().any(|(_, value)| value.is_some_and(|value| glob.is_match(value)))
+                given().any(|(_, value)| {
+                    value.is_some_and(|value| glob.is_match(value) || glob.is_match(&*plain_path(value)))
+                })
             };
             if given().next().is_none() || !wanted.value.as_ref().is_none_or(has_value) {
                 return false;
@@ -77,6 +85,13 @@ impl CommandPattern {
     /// The text of a pattern whose words stand for themselves.
     pub fn literal(words: &[String]) -> String {
         crate::os::text::shell_line(&words.iter().map(|word| globset::escape(word)).collect::<Vec<_>>())
+    }
+
+    fn may_be_subcommand(&self, word: &str) -> bool {
+        self.operands.len() < MAX_SUBCOMMANDS
+            && !word.starts_with(['*', '~', '$'])
+            && !word.contains(['.', '/'])
+            && !WITHOUT_SUBCOMMANDS.iter().any(|name| self.name.is_match(name))
     }
 
     fn add_option(&mut self, word: &str) -> Result<(), String> {
@@ -112,7 +127,7 @@ impl FromStr for CommandPattern {
             || words.last().is_some_and(|last| last.ends_with(":*")) && words.len() < 3
         {
             return Err("that is Claude Code's spelling; leave out `Bash( )` and the colon".into());
-        } else if words[0].ends_with(',') || words[0].contains('=') || words[0].starts_with('-') {
+        } else if words[0].ends_with(',') || words[0].starts_with('-') {
             return Err("it has to start with one program's name".into());
         }
         let (name, options, operands) = (glob(base_name(&words[0]))?, Vec::new(), Vec::new());
@@ -130,10 +145,12 @@ impl FromStr for CommandPattern {
                     {
                         option.next_operand = Some(pattern.operands.len());
                     }
-                    pattern.operands.push(Operand { glob: glob(word)?, floats });
+                    let floats = floats || !pattern.may_be_subcommand(word);
+                    pattern.operands.push(Operand { glob: glob(&plain_path(word))?, floats });
                 }
             }
-            (floats, follows_option) = (is_option || word == "*", is_option && !options_have_ended);
+            (floats, follows_option) =
+                (is_option || word == "*", is_option && !options_have_ended && may_take_value(word));
         }
         Ok(pattern)
     }
@@ -158,7 +175,7 @@ impl<'a> Arguments<'a> {
                 operands.push((word.as_str(), std::mem::take(&mut may_be_value) || word.starts_with('+')));
                 continue;
             }
-            may_be_value = !word.contains('=') && !word.starts_with("--no-");
+            may_be_value = may_take_value(word);
             options.push(
                 word.split_once('=').map_or((word.clone(), next), |(name, value)| (name.into(), Some(value))),
             );
@@ -172,6 +189,13 @@ impl<'a> Arguments<'a> {
             }
         }
         operands.extend(rest.iter().skip(1).map(|word| (word.as_str(), false)));
+        // A refspec that starts with `+` is forced.
+        if program == "git"
+            && operands.iter().skip_while(|(word, _)| *word != "push").any(|(word, _)| word.starts_with('+'))
+        {
+            options.push(("--force".into(), None));
+            operands.iter_mut().for_each(|(word, _)| *word = word.trim_start_matches('+'));
+        }
         for (_, spellings) in SYNONYMS.iter().filter(|(programs, _)| programs.contains(&program)) {
             if options.iter().any(|(name, _)| spellings.contains(&name.as_str())) {
                 options.extend(spellings.iter().map(|spelling| (spelling.to_string(), None)));
@@ -184,17 +208,48 @@ impl<'a> Arguments<'a> {
 /// Splits one command as a shell would. There is at least one word.
 pub fn command_words(text: &str) -> Result<Vec<String>, String> {
     let words = shlex::split(text).ok_or("a quote is not closed")?;
-    let is_operator = |word: &&String| {
-        ["|", "||", "&&", "&", ";", ">", ">>", "<"].contains(&word.as_str())
-            && !text.contains(['\'', '"', '\\'])
-    };
-    match words.iter().find(is_operator) {
+    match unquoted_operator(text) {
         Some(operator) => Err(format!("`{operator}` is the shell's, and each command is checked on its own")),
         None if words.first().is_none_or(|first| base_name(first).is_empty()) => {
             Err("it names no program".into())
         }
+        None if words[0].contains('=') => {
+            Err("it has to start with a program's name, and not with a variable".into())
+        }
         None => Ok(words),
     }
+}
+
+fn unquoted_operator(text: &str) -> Option<char> {
+    let (mut quote, mut is_escaped) = (None, false);
+    text.chars().find(|c| {
+        match (*c, quote) {
+            _ if std::mem::take(&mut is_escaped) => {}
+            ('\\', None | Some('"')) => is_escaped = true,
+            ('\'' | '"', None) => quote = Some(*c),
+            (c, Some(open)) if c == open => quote = None,
+            (c, None) => return "|&;<>".contains(c),
+            _ => {}
+        }
+        false
+    })
+}
+
+/// One spelling for `.git`, `./.git` and `.git/`, and one for the home's path, `$HOME` and `~`.
+fn plain_path(word: &str) -> Cow<'_, str> {
+    static HOME: LazyLock<Option<String>> =
+        LazyLock::new(|| std::env::home_dir()?.into_os_string().into_string().ok());
+    let trimmed = Some(word.trim_start_matches("./").trim_end_matches('/')).filter(|rest| !rest.is_empty());
+    let word = trimmed.unwrap_or(word.get(..1).unwrap_or(word));
+    let mut in_home =
+        HOME.as_deref().into_iter().chain(["$HOME", "${HOME}"]).filter_map(|home| word.strip_prefix(home));
+    in_home
+        .find(|rest| rest.is_empty() || rest.starts_with('/'))
+        .map_or(word.into(), |rest| format!("~{rest}").into())
+}
+
+fn may_take_value(option: &str) -> bool {
+    !option.contains('=') && !option.starts_with("--no-")
 }
 
 pub fn base_name(path: &str) -> &str {
@@ -206,8 +261,10 @@ fn appear_in_order(needed: &[&Operand], words: &[(&str, bool)]) -> bool {
     let mut reached = vec![false; needed.len() + 1];
     reached[0] = true;
     for (word, may_be_value) in words {
+        let path = plain_path(word);
         for (index, operand) in needed.iter().enumerate().rev() {
-            reached[index + 1] |= reached[index] && operand.glob.is_match(word);
+            reached[index + 1] |=
+                reached[index] && (operand.glob.is_match(word) || operand.glob.is_match(&*path));
             reached[index] &= operand.floats || *may_be_value;
         }
     }
@@ -234,7 +291,16 @@ mod tests {
 
     #[test]
     fn a_pattern_matches_each_spelling_and_no_neighbour() {
-        let cases: [(&str, &[&str], &[&str]); 8] = [
+        let cases: [(&str, &[&str], &[&str]); 13] = [
+            (
+                "git push --no-verify origin main",
+                &["git push --no-verify origin main"],
+                &["git push origin main"],
+            ),
+            ("rm *.db", &["rm a.txt b.db"], &["rm a.txt"]),
+            ("git add .env", &["git add a ./.env"], &["git stash add .env", "git add a.env"]),
+            ("rm -rf .git/", &["rm -rf .git", "rm -rf a ./.git/"], &["rm -rf .github"]),
+            ("git push --force origin main", &["git push origin +main"], &["git push origin main"]),
             (
                 "git push *",
                 &["git push", "git -C app -c a=b push origin", "git --git-dir .git push -f", "git -P push"],
@@ -266,7 +332,25 @@ mod tests {
             yes.iter().for_each(|line| assert!(matches(pattern, line), "{pattern}: {line}"));
             no.iter().for_each(|line| assert!(!matches(pattern, line), "{pattern}: {line}"));
         }
-        for bad in ["", "curl * | sh", "Bash(rm:*)", "git push:*", "a 'b", "a [", "A=1 make", "rm, git"] {
+        let home = std::env::home_dir().unwrap();
+        assert!(
+            ["rm -rf ~", "rm -rf $HOME/"]
+                .iter()
+                .all(|pattern| matches(pattern, &format!("rm -rf {}", home.display())))
+        );
+        assert!(command_words("git commit -m 'a; b' \\&").is_ok());
+        for bad in [
+            "",
+            "git commit -m \"x\" && git push",
+            "cd a; git push",
+            "curl * | sh",
+            "Bash(rm:*)",
+            "git push:*",
+            "a 'b",
+            "a [",
+            "A=1 make",
+            "rm, git",
+        ] {
             assert!(bad.parse::<CommandPattern>().is_err(), "{bad}");
         }
     }

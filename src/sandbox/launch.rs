@@ -127,8 +127,7 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
         signs_in: options.signs_in,
     };
     let supervision = setup.zip(Some(Channel(inbox.0.try_clone()?)));
-    let (runtime, ports, ended_by) = Default::default();
-    let run = Arc::new(RunSocket { jailer, inbox, variables, view, recording, runtime, ports, ended_by });
+    let run = Arc::new(RunSocket::new(jailer, inbox, variables, view, recording));
     let watcher =
         watcher.map(|(watcher, _)| project::serve_watcher(watcher, run.clone(), home.clone())).transpose()?;
     signer.into_iter().for_each(|(signer, listener)| signer.serve(listener));
@@ -172,9 +171,9 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
     let notes = report.into_iter().flat_map(|report| report.notes);
     notes.chain(held).chain(neighbours.and_then(|neighbours| neighbours.note())).for_each(|note| say(&note));
     if let Some(recording) = &run.recording {
+        recording.add(&Line::Ended(ending(&run, &exit, &summary)));
         // The recorder goes on alone if the user will not wait.
         recording.wait(stop_forwarding_signals).iter().for_each(|note| say(note));
-        recording.add(&Line::Ended(ending(&run, &exit, &summary)));
     }
     Ok(Finished { exit: exit?, summary })
 }

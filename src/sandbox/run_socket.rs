@@ -64,6 +64,17 @@ pub struct RunSocket {
 }
 
 impl RunSocket {
+    pub fn new(
+        jailer: Arc<Jailer>,
+        inbox: Channel,
+        variables: Variables,
+        view: View,
+        recording: Option<Recording>,
+    ) -> Self {
+        let (runtime, ports, ended_by) = Default::default();
+        Self { jailer, inbox, variables, view, recording, runtime, ports, ended_by }
+    }
+
     pub fn publish(&self, publish: Publish, listener: std::net::TcpListener) -> Result<()> {
         if self.runtime.get().is_none() {
             crate::os::raise_file_limit();

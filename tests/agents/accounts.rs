@@ -55,7 +55,10 @@ network:
   ask: [{host: 'localhost:8931', paths: [/mcp], tools: [send_email]}]",
     );
     let node_outside = lab.command(&format!("{}/{NODE}/bin/node -e", lab.home.display()));
-    let mut server = with_agents(&lab, node_outside.arg(MCP_SERVER)).env("NODE_PATH", modules(&lab)).spawn();
+    let mut server = with_agents(&lab, node_outside.arg(MCP_SERVER))
+        .env("NODE_PATH", modules(&lab))
+        .env("OPENSSL_CONF", "/dev/null")
+        .spawn();
     server.expect("ready\n");
     let mut client = node(&lab, MCP_CLIENT).spawn();
     assert_eq!(client.line(), "did search");

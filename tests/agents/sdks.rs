@@ -69,7 +69,7 @@ fn they_stream_from_a_server_that_checks_the_key_which_no_search_inside_finds() 
         go_on.send(()).unwrap();
         assert_eq!(client.line(), "two");
     }
-    assert_eq!(client.line(), "401");
+    assert_eq!(client.line(), "403");
     client.wait().ok();
 
     let search =

@@ -63,6 +63,8 @@ fn a_command_that_was_stored_with_no_path_is_as_safe() {
     let lab = with_gh();
     let stored = r#"{"version": 1, "providers": {"github": {"supply": {"command": "gh auth token"}}}}"#;
     lab.write_home("state/providers.json", stored);
+    // The system's folders come first, so the system's own `gh` must not be found.
+    lab.host.command("sh -c").arg("! test -e /usr/bin/gh || mount --bind /dev/null /usr/bin/gh").ok();
     assert_nothing_planted_runs(&lab);
 }
 

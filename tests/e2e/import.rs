@@ -69,6 +69,8 @@ fn nvidia_hosts_reach_no_further_than_they_did() {
             "cluster.example.com",
             "db.example.com:5432",
             "graph.example.com --method POST --path /v1",
+            "graph.example.com --graphql query:me",
+            "mcp.example.com --tool read_file",
         ],
         &[
             "cdn.example.com",
@@ -79,11 +81,13 @@ fn nvidia_hosts_reach_no_further_than_they_did() {
             "cluster.example.com:6443",
             "portless.example.com",
             "unused.example.com",
-            "graph.example.com --method POST --path /graphql",
+            "graph.example.com --graphql mutation:delete",
+            "mcp.example.com --tool read_secrets",
+            "mcp.example.com --tool write_file",
         ],
     );
-    assert_noted(&notes, "narrower", &["*.com", "localhost", "6443", "portless", "nobody", "graphql"]);
-    assert_noted(&notes, "WIDER", &["allowed_ips", "/srv/models"]);
+    assert_noted(&notes, "narrower", &["*.com", "localhost", "6443", "portless", "nobody"]);
+    assert_noted(&notes, "WIDER", &["allowed_ips", "/srv/models", "every MCP method"]);
 }
 
 #[test]

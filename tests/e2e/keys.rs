@@ -48,7 +48,7 @@ fn the_placeholder_becomes_the_key_only_at_the_providers_host() {
 fn other_places_values_ports_and_plain_http_get_no_key() {
     let lab = with_key();
     lab.internet.https(8443, &lab.internet.authority);
-    let network = "allow:\n- {host: api.anthropic.com, ports: [80, 443, 8443], inspect: true}\n\
+    let network = "allow:\n- {host: api.anthropic.com, ports: [80, 443, 8443], inspect: true, credentials: any}\n\
         - {host: other.example.com, inspect: true}";
     provide(&lab, "anthropic", network);
     let placeholder = lab.run("printenv ANTHROPIC_API_KEY").ok();
@@ -58,7 +58,7 @@ fn other_places_values_ports_and_plain_http_get_no_key() {
         done
         curl -fsS -X TRACE -H "x-api-key: $P" https://$A/
         curl -fsS -H 'X-HTTP-Method-Override: TRACE' -H "x-api-key: $P" https://$A/
-        curl -fsS -H "x-api-key: ${P}0" -H "x-other: $P" -H 'Authorization: Bearer mine' -d "$P" "https://$A/$P?key=$P""#;
+        curl -fsS -H "x-api-key: ${P}Z" -H "x-other: $P" -H 'Authorization: Bearer mine' -d "$P" "https://$A/$P?key=$P""#;
     lab.sh(script).ok();
     let requests = lab.internet.requests();
     assert_eq!(requests.len(), 6);
@@ -234,6 +234,8 @@ fn a_command_is_asked_once_and_its_failure_tells_nothing() {
         (lab.write(lab.home.join("vault"), format!("{KEY}\nuser: me\n")), lab.home.join("count"));
     let add = |command: String| lab.openshell("provider add anthropic --from-command").arg(command).ok();
     add(format!("echo >> {}; cat {}", count.display(), vault.display()));
+    // `add` runs it too, for the key's shape.
+    fs::remove_file(&count).unwrap();
     lab.sh(&format!("{CALL} & {CALL} & {CALL}; wait")).ok();
     assert_eq!(
         lab.internet.requests().iter().filter(|sent| sent.header("x-api-key") == Some(KEY)).count(),

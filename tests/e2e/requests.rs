@@ -173,8 +173,8 @@ fn a_providers_host_keeps_the_limits_of_the_policys_own_rule() {
     let network = "allow: [{host: api.github.com, methods: [GET]}]";
     lab.policy(&(lab::Install::policy_text("lab", network) + "providers: [github]\n"));
     assert_eq!(status(&lab, "https://api.github.com/"), "200");
-    assert_eq!(status(&lab, "-X POST https://api.github.com/"), "403");
-    assert_eq!(status(&lab, "-X POST https://github.com/"), "200");
+    assert_eq!(status(&lab, "-u :ghp_real -X POST https://api.github.com/"), "403");
+    assert_eq!(status(&lab, "-u :ghp_real -X POST https://github.com/"), "200");
 }
 
 #[test]

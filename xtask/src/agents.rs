@@ -18,8 +18,8 @@ const PACKAGES: [&str; 4] = [
 const SDKS: [&str; 4] =
     ["@anthropic-ai/sdk@1.25.0", "openai@6.49.0", "@modelcontextprotocol/sdk@1.32.3", "@slack/bolt@5.2.0"];
 /// From conda-forge, beside Node.
-const PROGRAMS: [&str; 4] = ["uv", "gh", "deno", "bun"];
-const TOOLCHAINS: [&str; 2] = ["pnpm@10", "husky@9"];
+const PROGRAMS: [&str; 3] = ["uv", "gh", "deno"];
+const TOOLCHAINS: [&str; 3] = ["pnpm@10", "husky@9", "bun@1"];
 
 /// Returns a folder that is laid out like one version of nvm's Node.
 pub fn install() -> Result<PathBuf> {
@@ -59,6 +59,6 @@ fn add(prefix: &Path, stamp: &str, packages: &[&str]) -> Result<()> {
     let path = env::join_paths([prefix.join("bin")].into_iter().chain(env::split_paths(&path)))?;
     let mut npm = Command::new(prefix.join("bin/npm"));
     npm.env("PATH", path).args(["install", "--global", "--no-audit", "--no-fund", "--prefix"]).arg(prefix);
-    shell::run(npm.arg("--allow-scripts=openclaw,@anthropic-ai/claude-code").args(packages))?;
+    shell::run(npm.arg("--allow-scripts=bun,openclaw,@anthropic-ai/claude-code").args(packages))?;
     Ok(fs::write(stamp, wanted)?)
 }

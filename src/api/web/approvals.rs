@@ -1,15 +1,15 @@
 //! The questions that are waiting, and their answers.
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Path, State},
     response::IntoResponse,
 };
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Shared, blocking};
-use crate::authorize::Scope;
+use super::{Shared, auth::Access, blocking};
+use crate::authorize::{Question, Scope};
 
 #[derive(Deserialize)]
 pub struct Answer {
@@ -19,8 +19,9 @@ pub struct Answer {
     apply: Option<bool>,
 }
 
-pub async fn list(State(app): Shared) -> impl IntoResponse {
-    Json(app.runtime.approvals().list())
+pub async fn list(State(app): Shared, Extension(access): Extension<Access>) -> impl IntoResponse {
+    let shown = |question: Question| if access == Access::Admin { question } else { question.without_keys() };
+    Json(app.runtime.approvals().list().into_iter().map(shown).collect::<Vec<_>>())
 }
 
 pub async fn answer(

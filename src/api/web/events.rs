@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::{Failure, Shared, blocking};
 use crate::audit::{Audit, Event, Filter, Reader};
+use crate::credentials::Redactor;
 
 const MAX_PAGE: usize = 10_000;
 /// How far a stream catches up from the disk. Further back, its first id shows the gap.
@@ -45,14 +46,13 @@ pub async fn one(State(app): Shared, Path(id): Path<u64>) -> Result<Json<Value>,
             .into(),
     };
     let attempt = event.attempt();
+    let command = attempt.and_then(|attempt| Some(Redactor::default().line(attempt.command.as_ref()?)));
     let traffic = attempt.and_then(|attempt| attempt.traffic.as_ref()).map(|traffic| {
         let lasted = Some(traffic.lasted_micros.load(Relaxed)).filter(|micros| *micros > 0);
         let seconds = lasted.map_or(jiff::Timestamp::now().duration_since(event.time).as_secs_f64(), |micros| micros as f64 / 1e6);
         json!({ "sent": traffic.sent.load(Relaxed), "received": traffic.received.load(Relaxed), "seconds": seconds, "open": lasted.is_none() })
     });
-    Ok(Json(
-        json!({ "event": event, "command": attempt.map(|attempt| &attempt.command), "traffic": traffic }),
-    ))
+    Ok(Json(json!({ "event": event, "command": command, "traffic": traffic })))
 }
 
 /// JSON Lines, with an empty line when there is nothing to say. Each viewer pulls at its own pace,

@@ -13,7 +13,7 @@ use std::{
 
 use rustix::{
     fs::{Mode, OFlags},
-    process::{PidfdGetfdFlags, pidfd_getfd},
+    process::{PidfdGetfdFlags, Signal, pidfd_getfd},
 };
 
 use crate::{
@@ -72,6 +72,31 @@ pub fn tell(pid: u32, line: &str) -> io::Result<()> {
     Ok(())
 }
 
+/// Whether a signal that asks a process to stop is waiting for it.
+pub fn is_interrupted(pid: u32) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let mask = |name| {
+        status
+            .lines()
+            .find_map(|line| u64::from_str_radix(line.strip_prefix(name)?.trim(), 16).ok())
+            .unwrap_or(0)
+    };
+    let pending = (mask("SigPnd:") | mask("ShdPnd:")) & !mask("SigBlk:");
+    [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT]
+        .iter()
+        .any(|signal| pending & (1 << (signal.as_raw() - 1)) != 0)
+}
+
+/// Until we have picked a call up, a signal interrupts it, and it fails with EINTR unless the handler has SA_RESTART. The
+/// Almquist shells handle SIGCHLD without that flag, so `job & exec server` would fail now and then. They wait by
+/// `sigsuspend`, which the flag does not affect, so it is added. `action` is the address of the new `sigaction`.
+pub fn spare_shell(pid: u32, action: u64) -> io::Result<()> {
+    let program = fs::read_link(format!("/proc/{pid}/exe"))?;
+    let is_ash = program.ends_with("busybox") && ["sh", "ash"].contains(&&*caller(pid).caller);
+    if program.ends_with("dash") || is_ash { Memory::of(pid).add_restart_flag(action) } else { Ok(()) }
+}
+
 fn read_call(
     call: &Call,
     memory: &mut Memory,
@@ -110,11 +135,9 @@ fn read_call(
     };
     let aliases = named.unwrap_or_default().iter().filter(|name| is_alias(name, called, &found, search_path));
     Ok(Seen::Execution(Execution {
-        paths: [called, &real]
-            .map(|path| path.to_string_lossy().into_owned())
-            .into_iter()
-            .chain(aliases.cloned())
-            .collect(),
+        called: called.to_string_lossy().into(),
+        real: real.to_string_lossy().into(),
+        aliases: aliases.cloned().collect(),
         arguments: arguments.chain(is_cut.then(|| "…".into())).collect(),
         folder: fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default().to_string_lossy().into(),
         ..caller(pid)
@@ -129,7 +152,8 @@ fn is_alias(name: &str, called: &Path, file: &Metadata, search_path: &[PathBuf])
     };
     let [ours, theirs] = [name.as_ref(), called].map(|path| path.file_name().unwrap_or_default().as_bytes());
     // `ls` and `rm` may be one file, as with BusyBox, and are two programs. `python` and `python3` are one.
-    let is_related = ours.starts_with(theirs) || theirs.starts_with(ours);
+    let is_version = |rest: &[u8]| rest.iter().all(|byte| byte.is_ascii_digit() || b".-".contains(byte));
+    let is_related = ours.strip_prefix(theirs).or(theirs.strip_prefix(ours)).is_some_and(is_version);
     ours != theirs
         && is_installed_as(name.as_ref())
         && (is_related || !is_installed_as(OsStr::from_bytes(theirs).as_ref()))

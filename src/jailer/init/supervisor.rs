@@ -8,7 +8,7 @@ use std::{
     os::fd::AsFd,
     path::PathBuf,
     rc::Rc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -26,7 +26,7 @@ use crate::{
     os::{
         Traced,
         channel::Channel,
-        notify::{Call, Listener},
+        notify::{Call, Listener, Notification},
     },
 };
 
@@ -64,6 +64,7 @@ struct Held {
     listener: Rc<Listener>,
     call: Call,
     execution: Execution,
+    since: Instant,
 }
 
 impl Enrolment {
@@ -146,9 +147,15 @@ impl Supervisor {
         }
         for (listener, event) in std::mem::take(&mut self.listeners).into_iter().zip(&events[1..]) {
             if event.contains(PollFlags::IN)
-                && let Ok(call) = listener.receive()
+                && let Ok(notification) = listener.receive()
             {
-                self.examine(&listener, call);
+                match notification {
+                    Notification::Call(call) => self.examine(&listener, call),
+                    Notification::ChildHandler { id, pid, action } => {
+                        inspect::spare_shell(pid, action).traced("changing a shell's handler");
+                        listener.answer(id, true);
+                    }
+                }
             }
             // It hangs up when the last of its processes has gone.
             self.listeners.extend((!event.contains(PollFlags::HUP)).then_some(listener));
@@ -161,8 +168,14 @@ impl Supervisor {
                 self.outbox.push(&Observation::Unsupervised(self.failure.insert(why).clone()));
             }
         }
-        for (number, _) in self.held.extract_if(.., |_, held| !held.listener.is_waiting(held.call.id)) {
+        // Only a signal that kills ends the wait by itself. One that has a handler, as Ctrl-C has in dash, would not.
+        let is_over = |_: &u64, held: &mut Held| {
+            !held.listener.is_waiting(held.call.id)
+                || (held.since.elapsed() > HELD_POLL && inspect::is_interrupted(held.call.pid))
+        };
+        for (number, held) in self.held.extract_if(.., is_over).collect::<Vec<_>>() {
             self.outbox.push(&Observation::Withdrawn(number));
+            self.refuse(held);
         }
     }
 
@@ -179,15 +192,17 @@ impl Supervisor {
                     inspect::tell(held.call.pid, &line).traced("writing to a command's standard error")
                 });
             }
-            Instruction::Answer(number, allow) => {
-                let Some(Held { listener, call, execution }) = self.held.remove(&number) else { return };
-                listener.answer(call.id, allow);
-                if !allow {
-                    self.refused.push_front(execution);
-                    self.refused.truncate(REFUSALS_KEPT);
-                }
-            }
+            Instruction::Answer(number, allow) => match self.held.remove(&number) {
+                Some(held) if allow => held.listener.answer(held.call.id, true),
+                held => held.into_iter().for_each(|held| self.refuse(held)),
+            },
         }
+    }
+
+    fn refuse(&mut self, Held { listener, call, execution, .. }: Held) {
+        listener.answer(call.id, false);
+        self.refused.push_front(execution);
+        self.refused.truncate(REFUSALS_KEPT);
     }
 
     fn examine(&mut self, listener: &Rc<Listener>, call: Call) {
@@ -204,7 +219,10 @@ impl Supervisor {
             Seen::Execution(execution) => {
                 self.last_number += 1;
                 if self.outbox.push(&Observation::Executing(execution.clone(), Some(self.last_number))) {
-                    self.held.insert(self.last_number, Held { listener: listener.clone(), call, execution });
+                    self.held.insert(
+                        self.last_number,
+                        Held { listener: listener.clone(), call, execution, since: Instant::now() },
+                    );
                     return;
                 }
                 false
@@ -229,9 +247,7 @@ impl Supervisor {
 
 /// Whether the same process tries the same command in another folder.
 fn is_next_on_path(refused: &Execution, next: &Execution) -> bool {
-    let name = |execution: &Execution| {
-        execution.paths.first().and_then(|path| path.rsplit('/').next().map(String::from))
-    };
-    (refused.pid, &refused.arguments, name(refused)) == (next.pid, &next.arguments, name(next))
-        && refused.paths.first() != next.paths.first()
+    let [name, next_name] = [refused, next].map(|execution| execution.called.rsplit('/').next());
+    (refused.pid, &refused.arguments, name) == (next.pid, &next.arguments, next_name)
+        && refused.called != next.called
 }

@@ -10,9 +10,11 @@ mod serve2;
 mod exchange;
 
 mod examine;
+
 mod sign_in;
 
 mod fetch;
+
 mod issued;
 mod read_ahead;
 

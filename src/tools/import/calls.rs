@@ -4,8 +4,12 @@ use super::{
     Effect,
     draft::Rule,
     input::{Input, field, list},
+    precedence::overlap,
 };
-use crate::{policy::CallPatterns, yaml::Node};
+use crate::{
+    policy::{Action, CallPatterns},
+    yaml::Node,
+};
 
 const ACCESS: [(&str, &[&str]); 3] = [
     ("read-only", &["query"]),
@@ -38,6 +42,12 @@ pub fn graphql(input: &mut Input, node: &Node, base: &Rule) -> Vec<Rule> {
             None => rules.push(with(base.clone(), rule.line, fields)),
         }
     }
+    // Denied outright, so that a broader rule on the same host can't let them through.
+    let is_allowed =
+        |kind: &str| rules.iter().flat_map(|rule| &rule.calls.graphql).any(|field| field.starts_with(kind));
+    let others: Vec<_> =
+        ACCESS[2].1.iter().filter(|kind| !is_allowed(kind)).map(ToString::to_string).collect();
+    rules.extend((!others.is_empty()).then(|| with(base.denial(), node.line, others)));
     for rule in list(node, "deny_rules") {
         if let Some(key) = lost_key(input, rule, &["operation_type", "fields"]) {
             input.note(
@@ -105,6 +115,27 @@ pub fn mcp(input: &mut Input, node: &Node, base: &Rule) -> Vec<Rule> {
         }
     }
     rules
+}
+
+/// There, the endpoint with the most specific path governs a request. Here, allows add up.
+pub fn note_wider_rules(input: &mut Input, rules: &[Rule]) {
+    let allows = || rules.iter().filter(|rule| rule.action == Action::Allow);
+    let takes_posts =
+        |rule: &Rule| rule.methods.is_empty() || rule.methods.iter().any(|method| method == "POST");
+    let names_some = |rule: &&Rule| {
+        !rule.calls.tools.is_empty() || rule.calls.graphql.iter().any(|field| field.contains(':'))
+    };
+    for narrow in allows().filter(names_some) {
+        if let Some(wide) =
+            allows().find(|wide| wide.calls.is_empty() && takes_posts(wide) && overlap(wide, narrow))
+        {
+            let message = format!(
+                "any tool or field of {} passes where the endpoint on line {} matches",
+                narrow.host, wide.line
+            );
+            input.note(Effect::Wider, narrow.line, message);
+        }
+    }
 }
 
 fn operations(input: &mut Input, matcher: &Node) -> Vec<String> {

@@ -124,6 +124,7 @@ fn network(input: &mut Input, node: &Node, draft: &mut Draft) {
         }
         draft.add(input, rule);
     }
+    super::calls::note_wider_rules(input, &draft.rules);
     if let Some(rule) = draft.rules.iter().find(|rule| rule.action == Action::Allow && !rule.private) {
         let message = "names lead to internal addresses only on rules with `private: true`";
         input.note(Effect::Narrower, rule.line, message);

@@ -111,3 +111,10 @@ fn an_audited_run_notes_the_files_that_it_missed_and_no_secret_is_offered() {
     assert_eq!(developer.inside("cat ~/data/table.csv ~/notes/plan.txt").ok(), "1,2plan");
     assert_eq!(developer.report("policy suggest")["files"], json!([]));
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn the_end_of_a_background_job_interrupts_no_exec() {
+    let script = "for try in $(seq 500); do dash -c '/bin/true & /bin/true & exec /bin/true'; done";
+    assert_eq!(Developer::new().inside(script).exits(0).stderr, "");
+}

@@ -175,3 +175,18 @@ fn rules_are_checked_and_tested_without_a_run() {
     install.policy("commands: {deny: [\"curl * | sh\"], rate: fast}");
     install.openshell("policy validate").exits(2).says("`|` is the shell's").says("write it like 600/m");
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn ctrl_c_ends_a_command_that_dash_is_waiting_for() {
+    let developer = with_remote("{ask: [git push]}");
+    let mut terminal = developer
+        .run("dash -c")
+        .arg("git push origin main; echo after")
+        .dir(&developer.project)
+        .spawn_on_terminal();
+    question(&developer);
+    terminal.write(b"\x03");
+    assert!(!terminal.wait().stdout.contains("after\r\n"));
+    assert_eq!(pushed(&developer), "");
+}

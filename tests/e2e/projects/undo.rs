@@ -221,3 +221,58 @@ fn an_unchanged_tree_stores_nothing_and_cleanup_shows_the_history() {
     developer.here("cleanup --dry-run").exits(0).says("the history of 2 runs");
     developer.inside("ls ~/.openShell/state/history").fails();
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn no_layout_of_a_repository_is_broken_and_no_later_commit_is_lost() {
+    let commit = "echo more >> lib/code; git commit -qam Agent";
+    let mine = "touch mine; git add mine; git commit -qm Mine";
+    let rebase = "git checkout -qb side; echo a > lib/code; git commit -qam Side; git checkout -q main
+        echo b > lib/code; git commit -qam Main; ! git rebase side >/dev/null 2>&1";
+    for (before, run, since, expected) in [
+        ("", commit, "git branch x; sleep 0.02; touch lib/code; git status", "First"),
+        (
+            "",
+            &format!("{commit}; git gc -q"),
+            &format!("{mine}; git gc -q"),
+            "Mine\nAgent\nFirst\n M lib/code",
+        ),
+        (rebase, "git rebase --skip", mine, "Mine\nSide\nFirst\n M lib/code"),
+        (
+            "git config core.splitIndex true",
+            "touch b; git add b",
+            "touch c; git -c splitIndex.maxPercentChange=100 add c",
+            "First\nAD b\nA  c",
+        ),
+        (
+            "git update-index --index-version 4; echo a > lib/code; git add .",
+            "git restore --staged .",
+            "git status",
+            "First\nM  lib/code",
+        ),
+        ("git refs migrate --ref-format=reftable || true", commit, mine, "Mine\nAgent\nFirst\n M lib/code"),
+    ] {
+        let developer = Developer::new();
+        developer.outside(before).ok();
+        developer.inside(run).ok();
+        developer.outside(since).ok();
+        developer.here("undo --yes").ok();
+        let state =
+            "git fsck --no-dangling 2>&1; git log --format=%s; git status --short; ! ls .git | grep rebase-";
+        assert_eq!(developer.outside(state).ok(), expected, "{run}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn force_removes_no_only_copy_and_a_refreshed_index_is_nothing_to_undo() {
+    let developer = Developer::new();
+    developer.write_home("config.yaml", "history: {file_mb: 1}\n");
+    developer.outside("truncate -s 2M large").ok();
+    developer.inside("mkdir data; mv large data; rm lib/code").ok();
+    developer.here("undo --yes --force").exits(0).says("the only copy");
+    assert!(developer.project.join("data/large").exists());
+
+    developer.inside("git status").ok();
+    developer.here("undo --yes").exits(0).says("there is nothing to undo");
+}
