@@ -16,7 +16,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (first, rest) = cut(input, b'\n');
     let (lines, body) = rest.split_at(rest.windows(2).position(|two| two == b"\n\n").unwrap_or(rest.len()));
     let (first, body) = (String::from_utf8_lossy(first), body.get(2..).unwrap_or_default());
-    let Some((method, Ok(host))) = first.split_once(' ').map(|(method, host)| (method, host.parse())) else { return };
+    let Some((method, Ok(host))) = first.split_once(' ').map(|(method, host)| (method, host.parse())) else {
+        return;
+    };
     let Some(mut request) = openshell_fuzz::request(lines) else { return };
     request.method = method.into();
     let (path, headers) = (RequestPath::new(&request.path), &request.headers);
@@ -38,7 +40,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     calls::has_push_commands(body, &mut 0);
 
     let places = [&KeyLocation::Path("/bot".into()), &KeyLocation::Form("token".into())];
-    let find = |head| presented::find(&Sent { host: &host, head, paths, form: body, is_read: false }, &places);
+    let find =
+        |head| presented::find(&Sent { host: &host, head, paths, form: body, is_read: false }, &places);
     let mut kept = request.clone();
     presented::drop_unknown_cookies(&mut kept.headers);
     // No cookie that names an account appears by dropping the others.

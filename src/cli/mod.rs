@@ -8,7 +8,6 @@ mod edit;
 mod flags;
 mod gateway;
 mod import;
-mod login;
 mod logs;
 mod pager;
 mod policy;

@@ -2,9 +2,11 @@
 //!
 //! Which options take a value is not known, so a word that follows an option is tried both as its value and not.
 
-use std::{borrow::Cow, fmt, str::FromStr, sync::LazyLock};
+use std::{fmt, str::FromStr};
 
 use globset::{GlobBuilder, GlobMatcher};
+
+use super::command_words::{base_name, command_words, plain_path};
 
 /// Spellings that a program takes for one option.
 const SYNONYMS: [(&[&str], &[&str]); 3] = [
@@ -205,55 +207,8 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// Splits one command as a shell would. There is at least one word.
-pub fn command_words(text: &str) -> Result<Vec<String>, String> {
-    let words = shlex::split(text).ok_or("a quote is not closed")?;
-    match unquoted_operator(text) {
-        Some(operator) => Err(format!("`{operator}` is the shell's, and each command is checked on its own")),
-        None if words.first().is_none_or(|first| base_name(first).is_empty()) => {
-            Err("it names no program".into())
-        }
-        None if words[0].contains('=') => {
-            Err("it has to start with a program's name, and not with a variable".into())
-        }
-        None => Ok(words),
-    }
-}
-
-fn unquoted_operator(text: &str) -> Option<char> {
-    let (mut quote, mut is_escaped) = (None, false);
-    text.chars().find(|c| {
-        match (*c, quote) {
-            _ if std::mem::take(&mut is_escaped) => {}
-            ('\\', None | Some('"')) => is_escaped = true,
-            ('\'' | '"', None) => quote = Some(*c),
-            (c, Some(open)) if c == open => quote = None,
-            (c, None) => return "|&;<>".contains(c),
-            _ => {}
-        }
-        false
-    })
-}
-
-/// One spelling for `.git`, `./.git` and `.git/`, and one for the home's path, `$HOME` and `~`.
-fn plain_path(word: &str) -> Cow<'_, str> {
-    static HOME: LazyLock<Option<String>> =
-        LazyLock::new(|| std::env::home_dir()?.into_os_string().into_string().ok());
-    let trimmed = Some(word.trim_start_matches("./").trim_end_matches('/')).filter(|rest| !rest.is_empty());
-    let word = trimmed.unwrap_or(word.get(..1).unwrap_or(word));
-    let mut in_home =
-        HOME.as_deref().into_iter().chain(["$HOME", "${HOME}"]).filter_map(|home| word.strip_prefix(home));
-    in_home
-        .find(|rest| rest.is_empty() || rest.starts_with('/'))
-        .map_or(word.into(), |rest| format!("~{rest}").into())
-}
-
 fn may_take_value(option: &str) -> bool {
     !option.contains('=') && !option.starts_with("--no-")
-}
-
-pub fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// `reached[n]` says that the words so far can stand for the first `n` that are needed.

@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use super::{
     Action, Layer,
-    command_pattern::{CommandPattern, base_name, command_words},
+    command_pattern::CommandPattern,
+    command_words::{base_name, command_words},
     model::as_text,
 };
 use crate::yaml::Source;

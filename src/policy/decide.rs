@@ -128,6 +128,11 @@ impl Network {
         let inspect =
             read || filtered || has_key || guards != Guards::default() || own.inspect || project.inspect;
         let decision = match stricter(own.winner, project.winner) {
+            // Its rules have opened the host, even if that is internal, and none is for this request.
+            None if read && self.default == Action::Deny && !self.audit && !query.audit => Decision {
+                inspect,
+                ..Decision::denied(Reason::Default(self.default, self.default_source.clone()))
+            },
             None => Decision { inspect, filtered, ..self.fall_back(query) },
             Some(winner) => Decision {
                 outcome: winner.action.into(),

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{
     Action, Builtin, CallPatterns, Invocation, Layer, Outcome, Policy, Probe, Reason, RequestPath, Rule,
-    command_pattern::base_name,
+    command_words::base_name,
 };
 use crate::{
     calls::Call,

@@ -5,40 +5,33 @@ use std::io;
 use bytes::Bytes;
 
 use super::{
+    admission::{Admission, Admitted, Stop},
     answer::Answer,
-    classify::{Entry, Objection},
-    examine::{Examiner, Findings, Obstacle},
+    classify::Entry,
+    examine::Findings,
     filter::{Inspector, strip_proxy_headers},
     http1, issued,
-    message::{Broken, Chunk, Framing, ResponseSink, Sink, Source, head_cost},
+    message::{Broken, Chunk, Framing, ResponseSink, Sink, Source},
     outgoing::Outgoing,
     pool::{Http1Upstream, Pool, Upstream},
     read_ahead::ReadAhead,
     transfer::{ClientSide, Failure, RequestBody, transfer},
 };
 use crate::{
-    audit::Part,
-    authorize::{
-        Permit, Refusal,
-        record::{self, Subject},
-    },
-    credentials::{Holder, HostKeys, Swap},
+    authorize::Permit,
     net::{
-        Protocol, Target,
+        Target,
         http::{RequestHead, Version},
     },
     os::Traced,
-    policy::{Builtin, Policy, Reason, Request},
     proxy::client::{Client, EarlyUpstream},
-    workload::Lease,
 };
 
 const MAX_TRIES: usize = 8;
 
 /// What the requests of one client connection share.
 pub struct Exchange {
-    pub client: Client,
-    pub entry: Entry,
+    pub admission: Admission,
     pub pool: Pool,
 }
 
@@ -58,25 +51,10 @@ pub enum Outcome {
     Revoked,
 }
 
-/// A request that may go to its server.
-struct Admitted {
-    permit: Permit,
-    /// For a head that is larger than usual.
-    lease: Lease,
-    findings: Findings,
-    /// Its host is a provider's.
-    has_key: bool,
-}
-
-/// Why one does not.
-enum Stop {
-    Answer(Answer),
-    Broken(Broken),
-}
-
 impl Exchange {
     pub fn new(client: &Client, entry: Entry, early: Option<EarlyUpstream>) -> Self {
-        Self { client: client.clone(), pool: Pool::new(client, entry.is_inspected(), early), entry }
+        let pool = Pool::new(client, entry.is_inspected(), early);
+        Self { admission: Admission { client: client.clone(), entry }, pool }
     }
 
     pub async fn handle(
@@ -86,15 +64,15 @@ impl Exchange {
         body: &mut impl Source,
         reply: &mut impl ResponseSink,
     ) -> Outcome {
-        let body = &mut ReadAhead::new(body, self.client.connection.workload.memory.empty_lease());
-        let answer = match self.admit(&mut head, framing, body, reply).await {
+        let body = &mut ReadAhead::new(body, self.admission.client.connection.workload.memory.empty_lease());
+        let answer = match self.admission.admit(&mut head, framing, body, reply).await {
             Err(Stop::Broken(broken)) => return Outcome::Failed(Failure::Client(broken)),
             Err(Stop::Answer(answer)) => answer,
             Ok(Admitted { permit, .. }) if head.method == "CONNECT" => {
                 return Outcome::Tunnel(permit.target().clone());
             }
             Ok(Admitted { permit, findings: Findings { token_exchange: Some(exchange), .. }, .. }) => {
-                Box::pin(exchange.carry_out(&self.client, permit, head.clone())).await
+                Box::pin(exchange.carry_out(&self.admission.client, permit, head.clone())).await
             }
             Ok(mut admitted) => {
                 let access = admitted.permit.access.clone();
@@ -120,80 +98,10 @@ impl Exchange {
         }
     }
 
-    /// Logs the denial of a connection or a stream whose request could not be read.
-    pub fn refuse_unread(&self, why: Builtin) -> Refusal {
-        match self.entry.destination() {
-            Some(destination) => self.client.refuse(&destination.request(Protocol::Http), why),
-            None => self.refuse_hostless("", why),
-        }
-    }
-
-    pub fn note_over_budget(&self) -> Refusal {
-        let workload = &self.client.connection.workload;
-        let why = format!("run {} has used up its memory budget for HTTP", workload.info.id);
-        workload.audit.faults.note(Part::Connections, why);
-        self.refuse_unread(Builtin::HTTP)
-    }
-
-    pub fn refuse_over_budget(&self) {
-        self.note_over_budget();
-        self.client.connection.abort();
-    }
-
-    /// Classifies a request, examines it if the policy needs that, and has it authorized.
-    async fn admit(
-        &self,
-        head: &mut RequestHead,
-        framing: Framing,
-        body: &mut ReadAhead<'_, impl Source>,
-        reply: &mut impl ResponseSink,
-    ) -> Result<Admitted, Stop> {
-        if !self.entry.admits(&head.headers) {
-            return Err(Stop::Answer(Answer::token_required()));
-        }
-        let mut request = self.entry.classify(head).map_err(|objection| match objection {
-            Objection::NoHost(text, why) => self.refuse_hostless(&text, why),
-            Objection::Ambiguous(request, why) => self.client.refuse(&request, why),
-        })?;
-        let Client { proxy, connection } = &self.client;
-        let cost = head_cost(head.path.len() + head.headers.size() + size_of_readings(&request));
-        let lease = connection.workload.memory.lease(cost).map_err(|_| self.note_over_budget())?;
-        let policy = connection.workload.policy();
-        let needs = policy.examination(&request, connection.requester(&policy));
-        let mut findings = Findings::default();
-        if let (Some(needs), Request::Http(endpoint, line)) = (needs, &mut request) {
-            let keys = self.keys_for(&policy, &endpoint.target).await;
-            let keys = &keys.map_err(|error| Stop::Answer(Answer::unreachable(&endpoint.target, &error)))?;
-            let examiner = Examiner {
-                client: &self.client,
-                keys,
-                endpoint,
-                needs,
-                is_secure: self.entry.is_inspected(),
-            };
-            findings = match Box::pin(examiner.examine(line, head, framing, body, reply)).await {
-                Ok(findings) => findings,
-                Err(Obstacle::Broken(Broken::OverBudget)) => return Err(self.note_over_budget().into()),
-                Err(Obstacle::Broken(broken)) => return Err(Stop::Broken(broken)),
-                Err(Obstacle::Unreadable(why)) => {
-                    return Err(record::refuse_unreadable(connection, &request, why).into());
-                }
-            };
-        }
-        let permit = proxy.authorizer.authorize(connection, request, head.version == Version::Http2).await?;
-        Ok(Admitted { permit, lease, findings, has_key: needs.is_some_and(|needs| needs.has_key) })
-    }
-
-    fn refuse_hostless(&self, text: &str, why: Builtin) -> Refusal {
-        let (connection, subject) =
-            (&self.client.connection, Subject::new(Err(text), self.entry.port(), Protocol::Http));
-        record::deny(&connection.workload, connection.process(), subject, Reason::Builtin(why))
-    }
-
     /// Logs a failure that came before any response, and says it to the client.
     fn unreachable(&self, permit: &mut Permit, error: &io::Error) -> Answer {
         if error.kind() == io::ErrorKind::OutOfMemory {
-            return self.note_over_budget().into();
+            return self.admission.note_over_budget().into();
         }
         permit.fail(error);
         Answer::unreachable(permit.target(), error)
@@ -210,7 +118,7 @@ impl Exchange {
     ) -> io::Result<Outcome> {
         let may_upgrade = strip_proxy_headers(&mut head.headers, admitted.permit.decision.inspect);
         // The keys come first: a password manager may take longer than a server keeps an idle connection.
-        let swaps = self.insert_keys(head, body, admitted).await?;
+        let swaps = self.admission.insert_keys(head, body, admitted).await?;
         if body.is_whole && matches!(*framing, Framing::Length(length) if length != body.bytes.len() as u64) {
             *framing = Framing::Length(body.bytes.len() as u64);
             head.headers.set("content-length", body.bytes.len().to_string());
@@ -221,8 +129,11 @@ impl Exchange {
         if issued::key_in_answer_to(path).is_some() {
             head.headers.set("accept-encoding", "identity");
         }
-        let reply =
-            &mut issued::Watcher::new(reply, own_write.map(|_| &*self.client.connection.workload), path);
+        let reply = &mut issued::Watcher::new(
+            reply,
+            own_write.map(|_| &*self.admission.client.connection.workload),
+            path,
+        );
         // A parent proxy may answer TRACE itself, with the password that we gave it.
         let request = Outgoing {
             head,
@@ -230,7 +141,7 @@ impl Exchange {
             has_secrets: !swaps.is_empty(),
             needs_tunnel: may_upgrade || head.is_trace(),
         };
-        let (connection, is_http2) = (&*self.client.connection, head.version == Version::Http2);
+        let (connection, is_http2) = (&*self.admission.client.connection, head.version == Version::Http2);
         // An HTTP/1 client sees its server's connection end, and tries again by itself.
         let body =
             RequestBody::new(body, framing, is_http2.then(|| connection.workload.memory.empty_lease()));
@@ -306,41 +217,6 @@ impl Exchange {
             return Ok(Outcome::Failed(Failure::Server(failure)));
         }
     }
-
-    /// Only into a request that came by TLS, and so will leave by verified TLS.
-    async fn insert_keys(
-        &self,
-        head: &mut RequestHead,
-        body: &mut ReadAhead<'_, impl Source>,
-        Admitted { permit, findings: Findings { presented, .. }, has_key, .. }: &Admitted,
-    ) -> io::Result<Vec<Swap>> {
-        if !self.entry.is_inspected() || (presented.is_empty() && !has_key) || head.is_trace() {
-            return Ok(Vec::new());
-        }
-        let policy = self.client.connection.workload.policy();
-        let keys = self.keys_for(&policy, permit.target()).await?;
-        let whole = body.is_whole.then_some(&mut body.bytes);
-        Box::pin(keys.insert(presented, head, whole)).await.map_err(|error| self.note_key_fault(&error))
-    }
-
-    async fn keys_for<'a>(&'a self, policy: &'a Policy, target: &'a Target) -> io::Result<HostKeys<'a>> {
-        let info = &self.client.connection.workload.info;
-        let holder = Holder { run: &info.id, policy, signs_in: info.signs_in };
-        HostKeys::new(&self.client.proxy.keys, holder, target)
-            .await
-            .map_err(|error| self.note_key_fault(&error))
-    }
-
-    fn note_key_fault(&self, error: &anyhow::Error) -> io::Error {
-        self.client.connection.workload.audit.faults.note(Part::Keys, format!("{error:#}"));
-        io::Error::other(format!("{error:#}"))
-    }
-}
-
-impl From<Refusal> for Stop {
-    fn from(refusal: Refusal) -> Self {
-        Self::Answer(refusal.into())
-    }
 }
 
 /// Dropping the upstream ends it. This makes that ending an RST, or gives it the client's reason.
@@ -354,8 +230,4 @@ fn pass_on_cancellation(broken: Broken, upstream: Upstream) {
 
 fn is_safe(head: &RequestHead) -> bool {
     matches!(&*head.method, "GET" | "HEAD" | "OPTIONS") && head.method_overrides().next().is_none()
-}
-
-fn size_of_readings(request: &Request) -> usize {
-    request.line().map_or(0, |line| line.path.readings().iter().map(String::len).sum())
 }

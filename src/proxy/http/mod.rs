@@ -1,6 +1,6 @@
 //! Serves HTTP, authorizing each request by the host that it names.
 //!
-//! `serve1` and `serve2` read a client's requests. For each, `exchange` has it classified, examined and authorized, takes a
+//! `serve1` and `serve2` read a client's requests. For each, `exchange` has `admission` decide it, takes a
 //! server's connection from `pool`, and has `transfer` stream both bodies. Each module here uses only those that
 //! are declared below it.
 
@@ -8,6 +8,8 @@ mod serve1;
 mod serve2;
 
 mod exchange;
+
+mod admission;
 
 mod examine;
 
@@ -83,7 +85,7 @@ pub(super) async fn serve_inspected(
     let (workload, request) = (&client.connection.workload, destination.request(Protocol::Tls));
     let exchange = Arc::new(Exchange::new(client, Entry::Inspected(destination), None));
     let Ok(_session) = workload.memory.lease(pool::TLS_SESSION_COST) else {
-        return exchange.refuse_over_budget();
+        return exchange.admission.refuse_over_budget();
     };
     let authority = client.proxy.authorities.get(&workload.info.sandbox).await;
     let config = match authority.and_then(|authority| authority.config(&request.target().host)) {

@@ -39,14 +39,14 @@ pub enum Ending {
 }
 
 pub async fn serve(exchange: &Exchange, transport: Transport) -> Ending {
-    let connection = &exchange.client.connection;
+    let connection = &exchange.admission.client.connection;
     let Ok((mut reader, mut writer)) = http1::open(transport, &connection.workload.memory) else {
-        exchange.refuse_over_budget();
+        exchange.admission.refuse_over_budget();
         return Ending::Reset;
     };
     let failure = loop {
         // A client of the proxy port has no one server whose ending it should see.
-        let follows_server = exchange.entry.destination().is_some() && exchange.pool.has_idle();
+        let follows_server = exchange.admission.entry.destination().is_some() && exchange.pool.has_idle();
         let request = tokio::select! {
             biased;
             request = poll_fn(|cx| reader.poll_request(cx)) => request,
@@ -80,14 +80,15 @@ async fn end(exchange: &Exchange, reader: &Reader, writer: &mut Writer, failure:
     let answer: Answer = match failure {
         // In a body, the response may have begun.
         Failure::Client(Broken::Invalid(_)) if !reader.is_between_messages() => {
-            exchange.refuse_unread(Builtin::MALFORMED);
+            exchange.admission.refuse_unread(Builtin::MALFORMED);
             return Ending::Reset;
         }
-        Failure::Client(Broken::Invalid(_)) => {
-            Answer::new(http::StatusCode::BAD_REQUEST, exchange.refuse_unread(Builtin::MALFORMED).to_string())
-        }
+        Failure::Client(Broken::Invalid(_)) => Answer::new(
+            http::StatusCode::BAD_REQUEST,
+            exchange.admission.refuse_unread(Builtin::MALFORMED).to_string(),
+        ),
         Failure::Client(Broken::OverBudget) => {
-            exchange.refuse_over_budget();
+            exchange.admission.refuse_over_budget();
             return Ending::Reset;
         }
         Failure::Client(how) => {

@@ -17,19 +17,19 @@ use crate::{net::http::RequestHead, os::Traced, policy::Builtin, proxy::prefix::
 const HEAR_OUT: Duration = Duration::from_secs(1);
 
 pub async fn serve(exchange: Arc<Exchange>, mut transport: Transport) {
-    let connection = &exchange.client.connection;
+    let connection = &exchange.admission.client.connection;
     let Ok(waiting) = connection.workload.memory.lease(16 << 10) else {
-        return exchange.refuse_over_budget();
+        return exchange.admission.refuse_over_budget();
     };
     let mut preface = [0; PREFACE.len()];
     // A client may finish its TLS handshake ahead of need, and close the connection unused.
     let Ok(Ok(_)) = timeout(OPENING_TIMEOUT, transport.read_exact(&mut preface)).await else { return };
     if preface != *PREFACE {
-        return drop(exchange.refuse_unread(Builtin::MALFORMED));
+        return drop(exchange.admission.refuse_unread(Builtin::MALFORMED));
     }
     drop(waiting);
     let Ok(driver) = Driver::server(transport, &connection.workload.memory) else {
-        return exchange.refuse_over_budget();
+        return exchange.admission.refuse_over_budget();
     };
 
     let mut streams = JoinSet::new();
@@ -38,8 +38,8 @@ pub async fn serve(exchange: Arc<Exchange>, mut transport: Transport) {
             while streams.try_join_next().is_some() {}
             streams.spawn(serve_stream(exchange.clone(), stream, head, framing));
         }
-        Err(Broken::OverBudget) => drop(exchange.note_over_budget()),
-        Err(_) => drop(exchange.refuse_unread(Builtin::MALFORMED)),
+        Err(Broken::OverBudget) => drop(exchange.admission.note_over_budget()),
+        Err(_) => drop(exchange.admission.refuse_unread(Builtin::MALFORMED)),
     };
     tokio::select! {
     biased;
@@ -63,7 +63,7 @@ async fn serve_stream(exchange: Arc<Exchange>, stream: Stream, head: RequestHead
         Outcome::Failed(Failure::Server(Broken::StreamReset(reason))) => stream.reset(reason),
         Outcome::Failed(Failure::Server(Broken::Unprocessed)) => stream.reset(Reason::REFUSED_STREAM),
         Outcome::Failed(Failure::Client(Broken::Invalid(_))) => {
-            exchange.refuse_unread(Builtin::MALFORMED);
+            exchange.admission.refuse_unread(Builtin::MALFORMED);
             stream.reset(Reason::PROTOCOL_ERROR);
         }
         // A stream whose body is left unread is reset, and some clients report that in place of the response.

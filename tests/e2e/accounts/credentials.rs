@@ -174,3 +174,17 @@ fn a_form_gets_the_key_in_its_declared_field_and_an_issued_url_takes_an_upload()
     }
     assert_eq!(developer.statuses(&[&upload]), "403");
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_presets_guard_spares_a_client_of_the_proxy_port_and_the_users_own_does_not() {
+    let developer = Developer::new();
+    let _gateway = developer.here("serve --proxy 127.0.0.1:3128").spawn();
+    developer.host.wait_for_port(3128);
+    let upload =
+        || developer.command(&format!("curl -sk --proxy 127.0.0.1:3128 -u a:theirs -d x {FILES}")).ok();
+    assert_eq!(upload(), "hello from api.anthropic.com");
+    developer.policy("extends: standard\nnetwork: {allow: [{host: api.anthropic.com, credentials: own}]}");
+    assert!(upload().contains("is not yours"));
+    assert_eq!(developer.internet.requests().len(), 1);
+}

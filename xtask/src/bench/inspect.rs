@@ -38,6 +38,11 @@ const REPORT: &str = r#"
         end
     end
 "#;
+const CALL: &str = r#"
+    wrk.method, wrk.headers["Content-Type"] = "POST", "application/json"
+    wrk.headers["Authorization"] = "Bearer " .. (os.getenv("KEY") or "none")
+    wrk.body = '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"search","arguments":{"q":"' .. string.rep("x", SIZE) .. '"}}}'
+"#;
 const WRK: &str = r#"
     echo ready
     while read -r count; do
@@ -63,6 +68,41 @@ pub fn requests(bench: &Bench) -> Result<Vec<Table>> {
         pace_rows(&mut table, &counted(count, "connection"), &paces);
     }
     Ok(vec![table])
+}
+
+/// The same calls of a tool with the guard, a key to put in and a rule on tools, and with none of those.
+pub fn accounts(bench: &Bench) -> Result<Vec<Table>> {
+    let mut tables = Vec::new();
+    let rule = format!("host: {NAME}, ports: [{PORT}], inspect: true");
+    let policies = [
+        format!("providers: [bench]\nnetwork: {{allow: [{{{rule}, tools: [search]}}]}}"),
+        format!("network: {{allow: [{{{rule}}}]}}"),
+    ];
+    let world = World::new(bench)?;
+    let _site = start_site(&world)?;
+    world.openshell(&format!("provider add bench --env KEY --host {NAME}:{PORT}")).input("k".repeat(40)).ok();
+    for (index, policy) in policies.iter().enumerate() {
+        world.write_home(
+            &format!("policies/p{index}.yaml"),
+            format!("sandbox: p{index}\nfilesystem: {{allow: [.]}}\n{policy}"),
+        );
+    }
+    world.reload();
+    for size in [200, 1_000_000] {
+        world.write("report.lua", format!("{REPORT}{}", CALL.replace("SIZE", &size.to_string())));
+        let start = |index| {
+            let wrk = world.run("sh -c").flags(&format!("--sandbox p{index}"));
+            attempt(|| Ok(Client::start(wrk.arg(WRK).arg(format!("https://{NAME}:{PORT}/small")), None)))
+        };
+        let mut clients = [0, 1].map(start);
+        let paces = interleave(bench.size(3, 1), &mut clients, |client| client.pace("1"));
+        let columns = ["with a key and `tools`", "only inspected"];
+        let mut table =
+            Table::with_baseline(&format!("Calls of a tool, with {size} bytes of arguments"), &columns);
+        pace_rows(&mut table, "1 connection", &paces);
+        tables.push(table);
+    }
+    Ok(tables)
 }
 
 pub fn big_body(bench: &Bench) -> Result<Vec<Table>> {

@@ -64,6 +64,7 @@ enum Group {
     Syscalls,
     Profile,
     Inspect,
+    Accounts,
     BigBody,
     Commands,
 }
@@ -96,6 +97,7 @@ impl Group {
             Self::Syscalls => system_calls::measure(bench),
             Self::Profile => profile::measure(bench),
             Self::Inspect => inspect::requests(bench),
+            Self::Accounts => inspect::accounts(bench),
             Self::BigBody => inspect::big_body(bench),
             Self::Commands => commands::measure(bench),
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ffi::OsString, fs, path::PathBuf};
 
 use anyhow::{Context as _, Result};
 
-use super::{
+use crate::cli::{
     Context,
     args::{CommandLine, Run},
     note, run,
