@@ -18,10 +18,6 @@ network:
     # Asking for a device code takes no credential. Its exchange for tokens raises a question.
     - { host: "auth.openai.com", methods: [POST], paths: ["/api/accounts/deviceauth/*"], credentials: any }
 
-  deny:
-    # It would turn a hidden login into an API key that the agent can read.
-    - { host: "api.anthropic.com", paths: ["/api/oauth/claude_cli/create_api_key"] }
-
 # Each is used once `openshell provider add` or `provider login` has given it a key.
 providers:
   - { name: anthropic, optional: true }

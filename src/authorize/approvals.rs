@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use crate::{
-    calls::{Call, Kind},
+    calls::Call,
     credentials::Redactor,
     net::Target,
     policy::{Builtin, Rule},
@@ -63,7 +63,7 @@ pub struct Question {
 pub struct Contents {
     /// The calls that ask, each with the guard that does, unless it is a rule.
     pub asking: Vec<(Call, Option<Builtin>)>,
-    /// Of what was read of its body.
+    /// Of its body, where the question does not show all that its calls do.
     pub digest: Option<[u8; 32]>,
 }
 
@@ -156,17 +156,13 @@ impl Question {
 
     fn topic(&self) -> Topic {
         let Self { run, about, request, overrides, calls, trigger, exe, contents, .. } = self.clone();
-        let is_whole =
-            |(call, _): &(Call, _)| !matches!(call.kind, Kind::SignIn(_)) && !call.arguments.contains('…');
-        let digest =
-            contents.filter(|all| all.asking.len() > calls.len() || !all.asking.iter().all(is_whole));
         Topic {
             run,
             about,
             request,
             overrides,
             calls,
-            digest: digest.and_then(|all| all.digest),
+            digest: contents.and_then(|contents| contents.digest),
             trigger,
             exe,
         }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{About, Approvals, Contents, Question, record};
 use crate::{
-    calls::{Effect, Kind},
+    calls::{Call, Effect, Kind},
     policy::{Builtin, Decision, Outcome, Policy, Reason, Request},
     workload::Connection,
 };
@@ -112,5 +112,9 @@ fn contents(connection: &Connection, request: &Request) -> Contents {
         let guard = if let Reason::Builtin(guard) = reason { Some(guard) } else { None };
         Some((query.call.filter(|_| outcome == Outcome::Ask)?.clone(), guard))
     });
-    Contents { asking: asking.collect(), digest: request.line().and_then(|line| line.digest) }
+    let asking: Vec<_> = asking.collect();
+    let is_hidden =
+        |(call, _): &(Call, _)| matches!(call.kind, Kind::SignIn(_)) || call.arguments.contains('…');
+    let is_cut = asking.len() > SHOWN_REFS || asking.iter().any(is_hidden);
+    Contents { asking, digest: request.line().and_then(|line| line.digest).filter(|_| is_cut) }
 }

@@ -4,20 +4,29 @@ use super::{Call, Effect, Head, Kind, Unreadable, github, json};
 
 const PUSH: &str = "/git-receive-pack";
 const BATCH: &str = "/info/lfs/objects/batch";
-/// How a path goes on after its repository, and what a POST there does.
-const ENDPOINTS: [(&str, Effect); 7] = [
-    ("/info/refs", Effect::Other),
-    ("/git-upload-pack", Effect::Read),
-    (PUSH, Effect::Write),
-    (BATCH, Effect::Write),
-    ("/info/lfs/locks/verify", Effect::Read),
-    ("/info/lfs/locks", Effect::Write),
-    ("/unlock", Effect::Write),
+const PUSH_TYPE: &str = "application/x-git-receive-pack-request";
+const LFS_TYPE: &str = "application/vnd.git-lfs+json";
+/// How a path goes on after its repository, what a POST there does, and the media type of that.
+const ENDPOINTS: [(&str, Effect, &str); 7] = [
+    ("/info/refs", Effect::Other, ""),
+    ("/git-upload-pack", Effect::Read, "application/x-git-upload-pack-request"),
+    (PUSH, Effect::Write, PUSH_TYPE),
+    (BATCH, Effect::Write, LFS_TYPE),
+    ("/info/lfs/locks/verify", Effect::Read, LFS_TYPE),
+    ("/info/lfs/locks", Effect::Write, LFS_TYPE),
+    ("/unlock", Effect::Write, LFS_TYPE),
 ];
+const MAX_REPOSITORY: usize = 512;
+const MAX_REFS: usize = 20_000;
 const INVALID: Unreadable = Unreadable("it is not a plain list of git's ref updates");
 
 pub fn is_push(head: &Head) -> bool {
-    ends_with(head, PUSH) || head.has_media_type("application/x-git-receive-pack-request")
+    ends_with(head, PUSH) || head.has_media_type(PUSH_TYPE)
+}
+
+/// What git or Git LFS would send to this path.
+pub fn media_type_for(path: &str) -> Option<&'static str> {
+    ENDPOINTS.iter().find(|(end, ..)| path.ends_with(end)).map(|(.., media_type)| *media_type)
 }
 
 pub fn is_lfs_batch(head: &Head) -> bool {
@@ -54,7 +63,7 @@ pub fn calls(head: &Head, body: &[u8], reads_push: bool) -> Result<Vec<Call>, Un
         return Err(Unreadable("its body is compressed"));
     }
     let [push @ Call { kind: Kind::Git, effect: Effect::Write, .. }] = &by_path[..] else {
-        return Err(Unreadable("its path does not name one repository"));
+        return Err(Unreadable("its path does not name one repository, or its Content-Type is not git's"));
     };
     let updates = updates(body)?;
     // git sends an empty list ahead of a large push, to see whether it is signed in.
@@ -71,11 +80,15 @@ fn ends_with(head: &Head, end: &str) -> bool {
 
 fn by_path(head: &Head, path: &str) -> Call {
     let path = path.trim_end_matches('/').to_ascii_lowercase();
-    let endpoint = ENDPOINTS.iter().find_map(|(end, effect)| {
+    let endpoint = ENDPOINTS.iter().find_map(|(end, effect, media_type)| {
         let start = path.strip_suffix(end)?;
         let start = if *end == "/unlock" { start.rsplit_once("/info/lfs/locks/")?.0 } else { start };
         let repository = start.trim_start_matches('/').trim_end_matches(".git");
-        github::may_serve_git(head.host, repository).then_some((repository, *effect))
+        // An API that writes files may have one that is named like an endpoint, but takes neither of these.
+        let is_from_git = head.effect() == Effect::Read
+            || (head.query.is_empty() && head.headers.media_types().eq([media_type.as_bytes()]));
+        (is_from_git && repository.len() <= MAX_REPOSITORY && github::may_serve_git(head.host, repository))
+            .then_some((repository, *effect))
     });
     match endpoint {
         Some((repository, effect)) => {
@@ -93,6 +106,7 @@ fn updates(mut bytes: &[u8]) -> Result<Vec<(String, Effect)>, Unreadable> {
     loop {
         let line = match bytes.get(..4).and_then(line_length).ok_or(INVALID)? {
             0 => return Ok(updates),
+            _ if updates.len() >= MAX_REFS => return Err(Unreadable("it updates more than 20,000 refs")),
             length => bytes.split_off(..length).and_then(|line| line.get(4..)).ok_or(INVALID)?,
         };
         // The client's capabilities follow a NUL.

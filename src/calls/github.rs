@@ -11,6 +11,8 @@ const WEB: [&str; 4] = ["github.com", "codeload.github.com", "raw.githubusercont
 const API: [&str; 2] = ["api.github.com", "uploads.github.com"];
 /// As many as one `nodes` query takes.
 const MAX_NODES: usize = 100;
+/// Of `owner/name`. GitHub allows 140 bytes.
+const MAX_NAME: usize = 512;
 
 #[rustfmt::skip]
 const EVERYDAY_MUTATIONS: [&str; 37] = [
@@ -66,14 +68,17 @@ pub fn mutation_effect(field: &str) -> Effect {
     }
 }
 
+pub(super) fn is_github(host: &Host) -> bool {
+    is_among(host, &WEB) || is_among(host, &API)
+}
+
 pub(super) fn is_graphql(head: &Head) -> bool {
     is_among(head.host, &API[..1]) && head.paths == ["/graphql"]
 }
 
 /// On GitHub's other paths, a file or a branch may be named like one of git's endpoints.
 pub(super) fn may_serve_git(host: &Host, repository: &str) -> bool {
-    let is_github = is_among(host, &WEB) || is_among(host, &API);
-    !is_github || (is_among(host, &WEB[..1]) && repository.split('/').count() == 2)
+    !is_github(host) || (is_among(host, &WEB[..1]) && repository.split('/').count() == 2)
 }
 
 /// `path` is in lower case.
@@ -89,7 +94,7 @@ pub(super) fn by_path(head: &Head, path: &str) -> Call {
         }
         _ => (None, effect),
     };
-    Call { repository, ..Call::new(Kind::Http, effect) }
+    Call { repository: repository.filter(|name| name.len() <= MAX_NAME), ..Call::new(Kind::Http, effect) }
 }
 
 /// The values of the arguments that are named like `id`, `subjectId` and `labelIds`, at any depth.
@@ -115,7 +120,7 @@ pub(super) fn node_ids(arguments: &Value) -> Vec<String> {
     }
 }
 
-/// The API's own ways to move a ref are left out, so that they are no way round a rule on `refs`.
+/// Writing a file or a ref through the API is left out, since it would be a push that no rule on `refs` sees.
 fn effect_in_repository(by_method: Effect, segments: &[&str]) -> Effect {
     match (by_method, segments) {
         (Effect::Delete, ["issues", _, "labels" | "assignees" | "reactions", ..])

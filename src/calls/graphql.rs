@@ -22,27 +22,55 @@ const STORED: [&str; 5] = ["documentId", "doc_id", "queryId", "operationId", "qu
 const INVALID: Unreadable = Unreadable("its GraphQL is not valid, or is too large or too deeply nested");
 const PERSISTED: Unreadable = Unreadable("it names a stored GraphQL document, whose text can't be seen");
 
-/// For a request with no body. There are no calls if it is not GraphQL.
-pub fn in_query(head: &Head) -> Result<Vec<Call>, Unreadable> {
-    let mut message = Map::new();
-    for (name, value) in parameters(head) {
-        let value = match &*name {
-            "variables" | "extensions" => json::parse(value.as_bytes())?,
-            _ => value.into(),
-        };
-        if message.insert(name, value).is_some() {
-            return Err(Unreadable("its URL has a GraphQL parameter twice"));
-        }
-    }
-    if message.is_empty() { Ok(Vec::new()) } else { calls(head, &message.into()) }
+/// Reads the messages of one request, within limits that hold for them all.
+pub struct Reader<'a> {
+    head: &'a Head<'a>,
+    /// The parameters of its URL, as a message.
+    in_url: Map<String, Value>,
+    names_graphql: bool,
+    /// What is left of `MAX_EXPANSION`, and of `MAX_TOKENS` for the work on fragments.
+    room: usize,
+    steps: usize,
 }
 
-pub fn in_body(head: &Head, message: &Value) -> Result<Vec<Call>, Unreadable> {
-    match parameters(head).next() {
-        Some(_) => Err(Unreadable("it has GraphQL parameters in its URL, and a body too")),
-        None if message.is_array() => Err(Unreadable("its batch holds another")),
-        None => calls(head, message),
+impl<'a> Reader<'a> {
+    pub fn new(head: &'a Head<'a>) -> Result<Self, Unreadable> {
+        let mut in_url = Map::new();
+        for (name, value) in parameters(head) {
+            let value = match &*name {
+                "variables" | "extensions" => json::parse(value.as_bytes())?,
+                _ => value.into(),
+            };
+            if in_url.insert(name, value).is_some() {
+                return Err(Unreadable("its URL has a GraphQL parameter twice"));
+            }
+        }
+        Ok(Self { head, in_url, names_graphql: names_graphql(head), room: MAX_EXPANSION, steps: MAX_TOKENS })
     }
+
+    /// For a request with no body. There are no calls if it is not GraphQL.
+    pub fn in_query(&mut self) -> Result<Vec<Call>, Unreadable> {
+        match std::mem::take(&mut self.in_url) {
+            message if message.is_empty() => Ok(Vec::new()),
+            message => calls(self, &message.into()),
+        }
+    }
+
+    pub fn in_body(&mut self, message: &Value) -> Result<Vec<Call>, Unreadable> {
+        if !self.in_url.is_empty() {
+            Err(Unreadable("it has GraphQL parameters in its URL, and a body too"))
+        } else if message.is_array() {
+            Err(Unreadable("its batch holds another"))
+        } else {
+            calls(self, message)
+        }
+    }
+}
+
+/// Whether the path is surely that of GraphQL, such as `/api/graphql`. Only there is a query taken to change nothing.
+pub fn is_endpoint(head: &Head) -> bool {
+    head.paths.iter().all(|path| path.ends_with("/graphql") && path.matches('/').count() <= 2)
+        && (github::is_graphql(head) || !github::is_github(head.host))
 }
 
 /// Those of the URL that mean something to GraphQL. Some servers also split at `;`, and read `a[b]` as part of `a`.
@@ -61,7 +89,7 @@ fn names_graphql(head: &Head) -> bool {
     head.paths.iter().any(|path| path.to_ascii_lowercase().contains("graphql"))
 }
 
-fn calls(head: &Head, message: &Value) -> Result<Vec<Call>, Unreadable> {
+fn calls(reader: &mut Reader, message: &Value) -> Result<Vec<Call>, Unreadable> {
     let mut is_stored =
         field(field(message, "extensions")?.unwrap_or(&Value::Null), "persistedQuery")?.is_some();
     for key in STORED {
@@ -69,7 +97,7 @@ fn calls(head: &Head, message: &Value) -> Result<Vec<Call>, Unreadable> {
     }
     let text = match field(message, "query")? {
         _ if is_stored => return Err(PERSISTED),
-        None if names_graphql(head) => return Err(PERSISTED),
+        None if reader.names_graphql => return Err(PERSISTED),
         None => return Ok(Vec::new()),
         Some(_) if field(message, "id")?.is_some() => return Err(PERSISTED),
         Some(text) => text.as_str().ok_or(INVALID)?,
@@ -84,11 +112,11 @@ fn calls(head: &Head, message: &Value) -> Result<Vec<Call>, Unreadable> {
         Some(_) => return Err(Unreadable("its GraphQL variables are not an object")),
     };
     let tree = Parser::new(text).recursion_limit(MAX_DEPTH).token_limit(MAX_TOKENS).parse();
-    let calls = tree.errors().next().is_none().then(|| read(&tree.document(), variables, head)).flatten();
+    let calls = tree.errors().next().is_none().then(|| read(&tree.document(), variables, reader)).flatten();
     calls.filter(|calls| !calls.is_empty()).ok_or(INVALID)
 }
 
-fn read(document: &cst::Document, variables: &Map<String, Value>, head: &Head) -> Option<Vec<Call>> {
+fn read(document: &cst::Document, variables: &Map<String, Value>, reader: &mut Reader) -> Option<Vec<Call>> {
     let (mut operations, mut fragments) = (Vec::new(), HashMap::new());
     for definition in document.definitions() {
         match definition {
@@ -100,7 +128,7 @@ fn read(document: &cst::Document, variables: &Map<String, Value>, head: &Head) -
             _ => return None,
         }
     }
-    let (mut calls, mut room, mut steps) = (Vec::new(), MAX_EXPANSION, MAX_TOKENS);
+    let mut calls = Vec::new();
     for operation in operations {
         let kind = match operation.operation_type() {
             Some(kind) if kind.mutation_token().is_some() => "mutation",
@@ -109,19 +137,19 @@ fn read(document: &cst::Document, variables: &Map<String, Value>, head: &Head) -
         };
         let declared =
             operation.variable_definitions().into_iter().flat_map(|list| list.variable_definitions());
-        let mut values = Values { variables, defaults: Map::new(), room: &mut room };
+        let mut values = Values { variables, defaults: Map::new(), room: &mut reader.room };
         for (variable, default) in declared.filter_map(|one| one.variable().zip(one.default_value())) {
             let default = values.of(default.value()?)?;
             values.defaults.insert(variable.text().to_string(), default).is_none().then_some(())?;
         }
-        for field in top_fields(operation.selection_set()?, &fragments, &mut steps)? {
+        for field in top_fields(operation.selection_set()?, &fragments, &mut reader.steps)? {
             let arguments = field.arguments().into_iter().flat_map(|list| list.arguments());
             let arguments = values.object(arguments.map(|argument| (argument.name(), argument.value())))?;
             let name = field.name()?.text().to_string();
             let effect = if kind == "mutation" { Effect::Other } else { Effect::Read };
             let mut call = Call::new(Kind::Graphql(format!("{kind}:{name}")), effect);
             call.arguments = json::shown(&arguments);
-            if kind == "mutation" && github::is_graphql(head) {
+            if kind == "mutation" && github::is_graphql(reader.head) {
                 (call.effect, call.nodes) = (github::mutation_effect(&name), github::node_ids(&arguments));
             }
             calls.push(call);

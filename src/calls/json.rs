@@ -19,12 +19,14 @@ pub fn of_body(headers: &Headers, body: &[u8]) -> Result<Value, Unreadable> {
         let value = String::from_utf8_lossy(value).to_ascii_lowercase().replace(['"', ' '], "");
         value.split(';').any(|part| part.contains("charset") && part != "charset=utf-8")
     };
+    let kinds: Vec<_> = headers.media_types().map(<[u8]>::to_ascii_lowercase).collect();
+    let is_json = !kinds.is_empty() && kinds.iter().all(|kind| kind.ends_with(b"json"));
     if headers.is_encoded() {
         Err(Unreadable("its body is compressed"))
     } else if headers.get_all("content-type").any(is_other_charset) {
         Err(Unreadable("its body is not in UTF-8"))
-    } else if !headers.media_types().all(|kind| kind.to_ascii_lowercase().ends_with(b"json")) {
-        // `{"query": "{a}", "x": "&query=mutation{b}"}` is also a form.
+    } else if !is_json && (body.contains(&b'=') || kinds.iter().any(|kind| kind.starts_with(b"multipart/"))) {
+        // `{"query": "{a}", "x": "&query=mutation{b}"}` is also a form. With no `=`, as `curl -d` often sends, it is none.
         Err(Unreadable("its Content-Type is not JSON"))
     } else {
         parse(body)

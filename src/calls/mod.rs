@@ -12,7 +12,7 @@ mod tests;
 
 use std::fmt;
 
-pub use git::has_push_commands;
+pub use git::{has_push_commands, media_type_for};
 pub use json::parse as parse_json;
 use serde_json::Value;
 
@@ -116,9 +116,16 @@ impl Readers {
 
     /// `body` is as much as `extent` asks for. There is at least one call.
     pub fn read(self, head: &Head, body: &[u8]) -> Result<Vec<Call>, Unreadable> {
-        let mut calls = self.read_messages(head, body)?;
-        if calls.is_empty() || git::is_push(head) {
-            calls.extend(git::calls(head, body, self.repositories)?);
+        let (mut calls, has_other) = self.read_messages(head, body)?;
+        let by_path = git::calls(head, body, self.repositories)?;
+        // A body may look like a call and go to an endpoint that takes it for something else, as a REST API's does.
+        match &by_path[..] {
+            [only] if !has_other && !git::is_push(head) && head.fits(&calls) => {
+                for call in calls.iter_mut().filter(|_| !graphql::is_endpoint(head)) {
+                    (call.effect, call.repository) = (only.effect, only.repository.clone());
+                }
+            }
+            _ => calls.extend(by_path),
         }
         Ok(calls.into_iter().map(|call| Call { read_by: self, ..call }).collect())
     }
@@ -127,14 +134,15 @@ impl Readers {
         self.graphql || (self.repositories && github::is_graphql(head))
     }
 
-    fn read_messages(self, head: &Head, body: &[u8]) -> Result<Vec<Call>, Unreadable> {
+    /// Also returns whether the request, or any message of its batch, is neither MCP nor GraphQL.
+    fn read_messages(self, head: &Head, body: &[u8]) -> Result<(Vec<Call>, bool), Unreadable> {
         let reads_graphql = self.reads_graphql(head);
         if !self.mcp && !reads_graphql {
-            return Ok(Vec::new());
+            return Ok((Vec::new(), true));
         } else if head.opens_websocket() {
             return Err(Unreadable("the messages of a WebSocket can't be checked"));
         } else if head.has_body && !reads_graphql && mcp::is_plain_form(head, body) {
-            return Ok(Vec::new());
+            return Ok((Vec::new(), true));
         }
         let messages = match head.has_body.then(|| json::of_body(head.headers, body)).transpose()? {
             Some(Value::Array(batch)) if batch.is_empty() => vec![Value::Null],
@@ -142,27 +150,24 @@ impl Readers {
             message => Vec::from_iter(message),
         };
         let (mut calls, mut has_other) = (Vec::new(), false);
+        let mut graphql = reads_graphql.then(|| graphql::Reader::new(head)).transpose()?;
         if messages.is_empty() {
             calls.extend(self.mcp.then(|| mcp::without_body(head)).flatten());
-            calls.extend(reads_graphql.then(|| graphql::in_query(head)).transpose()?.unwrap_or_default());
+            calls.extend(graphql.as_mut().map(graphql::Reader::in_query).transpose()?.unwrap_or_default());
         }
         for message in &messages {
             let before = calls.len();
             calls.extend(self.mcp.then(|| mcp::call(head, message)).transpose()?.flatten());
             calls.extend(
-                reads_graphql.then(|| graphql::in_body(head, message)).transpose()?.unwrap_or_default(),
+                graphql.as_mut().map(|reader| reader.in_body(message)).transpose()?.unwrap_or_default(),
             );
-            if calls.len() == before {
-                has_other = true;
-            } else if calls.len() > MAX_CALLS {
+            has_other |= calls.len() == before;
+            if calls.len() > MAX_CALLS {
                 return Err(Unreadable("it has more than 1,000 calls"));
             }
         }
-        // What is neither is decided by the request's method and path.
-        if has_other {
-            calls.extend(git::calls(head, body, false)?);
-        }
-        Ok(calls)
+        let has_other = has_other || calls.is_empty();
+        Ok((calls, has_other))
     }
 }
 
@@ -170,6 +175,17 @@ impl Call {
     pub fn new(kind: Kind, effect: Effect) -> Self {
         let (arguments, nodes, read_by) = Default::default();
         Self { kind, effect, repository: None, arguments, nodes, read_by }
+    }
+
+    /// Roughly how many bytes of memory it takes.
+    pub fn size(&self) -> usize {
+        let name = if let Kind::Tool(name) | Kind::Graphql(name) | Kind::Ref(name) = &self.kind {
+            name.len()
+        } else {
+            0
+        };
+        let texts = self.repository.iter().chain(&self.nodes).chain([&self.arguments]);
+        size_of::<Self>() + name + texts.map(String::len).sum::<usize>()
     }
 
     /// Whether it says more than a request's method and path do.
@@ -181,6 +197,12 @@ impl Call {
 impl Head<'_> {
     fn has_method(&self, method: &str) -> bool {
         self.methods.iter().any(|own| own.eq_ignore_ascii_case(method))
+    }
+
+    /// Whether its method is one that these calls are made with.
+    fn fits(&self, calls: &[Call]) -> bool {
+        matches!(self.methods[..], ["GET" | "POST"])
+            || (!self.has_body && calls.iter().all(|call| call.kind == Kind::Mcp))
     }
 
     /// The proxy takes any other upgrade out of an inspected request.

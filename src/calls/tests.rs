@@ -14,7 +14,9 @@ fn calls(
 ) -> Result<Vec<Call>, Unreadable> {
     let [method, host, target] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let (host, headers) = (host.parse().unwrap(), headers.iter().copied().collect());
+    let usual = [("content-type", media_type_for(path).unwrap_or("application/json"))];
+    let (host, headers) =
+        (host.parse().unwrap(), if headers.is_empty() { &usual } else { headers }.iter().copied().collect());
     let head = Head {
         host: &host,
         methods: vec![method],
@@ -70,7 +72,7 @@ fn what_a_server_could_read_in_another_way_is_refused() {
     ] {
         assert!(named("POST a.example /api", body).is_err(), "{body:.80}");
     }
-    let call = br#"{"method":"tools/call","params":{"name":"search"}}"#;
+    let call = br#"{"method":"tools/call","params":{"name":"search"},"x":"&method=a"}"#;
     for header in [
         ("content-encoding", "gzip"),
         ("content-type", "application/json; charset=utf-7"),
@@ -78,8 +80,12 @@ fn what_a_server_could_read_in_another_way_is_refused() {
         ("mcp-name", "send"),
         ("upgrade", "websocket"),
     ] {
-        assert!(calls(ALL, "POST a.example /mcp", &[header], call).is_err(), "{header:?}");
+        let headers = [("content-type", "application/json"), header];
+        assert!(calls(ALL, "POST a.example /mcp", &headers, call).is_err(), "{header:?}");
     }
+    assert!(calls(ALL, "POST a.example /mcp", &[("accept", "*/*")], call).is_err());
+    let expanding = json!({"query": format!("mutation{{a(x:[{}])}}", "$v ".repeat(1000)), "variables": {"v": "a".repeat(4000)}});
+    assert!(named("POST a.example /graphql", &json!([expanding, expanding, expanding]).to_string()).is_err());
     assert!(named("POST a.example /graphql?query=mutation{b}", r#"{"query":"{a}"}"#).is_err());
     assert!(named("GET a.example /graphql?query={a}&query=mutation{b}", "").is_err());
 }
@@ -152,5 +158,21 @@ fn a_push_gives_the_same_updates_in_whatever_pieces_it_comes() {
     }
     for body in [pkt("push-cert\0") + "0000", pkt("a b refs/heads/x") + "0000", "0001".into(), "00".into()] {
         assert!(calls(REPOSITORIES, "POST a.example /x/git-receive-pack", &[], body.as_bytes()).is_err());
+    }
+}
+
+#[test]
+fn a_write_does_not_become_a_read_by_looking_like_one() {
+    let json = [("content-type", "application/json")];
+    for (line, body) in [
+        ("POST api.github.com /gists", r#"{"query":"{a}"}"#),
+        ("POST api.github.com /gists/graphql", r#"{"query":"{a}"}"#),
+        ("DELETE api.github.com /repos/me/app?query={a}", ""),
+        ("PUT a.example /graphql", r#"{"query":"{a}"}"#),
+        ("POST a.example /api/v1/repos/x/y/contents/git-upload-pack", "{}"),
+        ("POST a.example /api/v1/repos/x/y/contents/info/lfs/objects/batch", r#"{"operation":"download"}"#),
+    ] {
+        let found = calls(ALL, line, &json, body.as_bytes()).unwrap();
+        assert!(found.iter().any(|call| call.effect != Effect::Read), "{line}");
     }
 }

@@ -13,6 +13,8 @@ pub struct Agent {
     pub sign_in_hosts: &'static [&'static str],
     /// The host and path of each of its OAuth token endpoints.
     token_endpoints: &'static [(&'static str, &'static str)],
+    /// Paths at which its token would get a run a key that can be read. It is not sent there.
+    key_endpoints: &'static [&'static str],
     /// What signs it in, with the variables that it needs where there is no browser.
     pub command: &'static [&'static str],
     pub variables: &'static [(&'static str, &'static str)],
@@ -36,7 +38,9 @@ impl Agent {
             token_endpoints: &[
                 ("platform.claude.com", "/v1/oauth/token"),
                 ("console.anthropic.com", "/v1/oauth/token"),
+                ("api.anthropic.com", "/v1/oauth/token"),
             ],
+            key_endpoints: &["/api/oauth/claude_cli/create_api_key"],
             command: &["claude", "auth", "login"],
             variables: &[],
             // Its first steps would ask for a login again, in each project.
@@ -51,6 +55,7 @@ impl Agent {
             hosts: &["chatgpt.com", "auth.openai.com"],
             sign_in_hosts: &[],
             token_endpoints: &[("auth.openai.com", "/oauth/token")],
+            key_endpoints: &[],
             command: &["codex", "login"],
             variables: &[],
             first_file: None,
@@ -65,6 +70,7 @@ impl Agent {
             // The token is good for all of Google Cloud, much of which this host serves too.
             sign_in_hosts: &["www.googleapis.com"],
             token_endpoints: &[("oauth2.googleapis.com", "/token")],
+            key_endpoints: &[],
             // It has no command for this, but signs in before any other.
             command: &["gemini", "--list-extensions"],
             variables: &[("NO_BROWSER", "true")],
@@ -88,18 +94,29 @@ impl Agent {
 
     /// `paths` are the readings of a request's path.
     pub fn of_token_endpoint(target: &Target, paths: &[String]) -> Option<&'static Self> {
-        let is_it = |(host, path): &(&str, &str)| paths == [*path] && is_at(target, host);
+        let is_it = |(host, path): &(&str, &str)| is_at(target, host) && may_be(paths, path);
         Self::ALL.iter().find(|agent| agent.token_endpoints.iter().any(is_it))
     }
 
-    pub(super) fn serves(&self, target: &Target, is_signing_in: bool) -> bool {
-        self.hosts
-            .iter()
-            .chain(self.sign_in_hosts.iter().filter(|_| is_signing_in))
-            .any(|host| is_at(target, host))
+    pub(super) fn serves(&self, target: &Target, paths: &[String], is_signing_in: bool) -> bool {
+        !self.key_endpoints.iter().any(|endpoint| may_be(paths, endpoint))
+            && self
+                .hosts
+                .iter()
+                .chain(self.sign_in_hosts.iter().filter(|_| is_signing_in))
+                .any(|host| is_at(target, host))
     }
 }
 
 fn is_at(target: &Target, host: &str) -> bool {
     target.port == 443 && matches!(&target.host, Host::Name(name) if name.as_str() == host)
+}
+
+/// Whether a lenient server would take any of these readings of a path for the endpoint.
+fn may_be(paths: &[String], endpoint: &str) -> bool {
+    paths.iter().any(|path| {
+        path.split_at_checked(endpoint.len()).is_some_and(|(start, rest)| {
+            start.eq_ignore_ascii_case(endpoint) && !rest.starts_with(char::is_alphanumeric)
+        })
+    })
 }

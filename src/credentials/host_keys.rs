@@ -1,4 +1,4 @@
-//! The user's credentials for one host: whether a request carries only those, and putting the real ones in.
+//! The user's credentials for one request's host: whether a request carries only those, and putting the real ones in.
 
 use std::sync::Arc;
 
@@ -31,19 +31,25 @@ pub struct HostKeys<'a> {
     keys: &'a Keys,
     holder: Holder<'a>,
     target: &'a Target,
+    path: &'a RequestPath,
     /// Those of the sandbox's providers that serve the target, and the others.
     serving: Vec<Arc<Key>>,
     others: Vec<Arc<Key>>,
 }
 
 impl<'a> HostKeys<'a> {
-    pub async fn new(keys: &'a Keys, holder: Holder<'a>, target: &'a Target) -> Result<Self> {
+    pub async fn new(
+        keys: &'a Keys,
+        holder: Holder<'a>,
+        target: &'a Target,
+        path: &'a RequestPath,
+    ) -> Result<Self> {
         let mut all = Vec::new();
         for provider in &holder.policy.providers {
             all.extend(keys.key(&holder.policy.name, &provider.name).await?);
         }
         let (serving, others) = all.into_iter().partition(|key| key.profile.serves(target));
-        Ok(Self { keys, holder, target, serving, others })
+        Ok(Self { keys, holder, target, path, serving, others })
     }
 
     pub fn places(&self) -> Vec<&KeyLocation> {
@@ -82,7 +88,7 @@ impl<'a> HostKeys<'a> {
             Some(sandbox) => **sandbox == *policy.name,
             None => signs_in || policy.providers.iter().any(|provider| provider.name == agent.provider),
         };
-        (may_use && agent.serves(self.target, signs_in)).then_some(session)
+        (may_use && agent.serves(self.target, self.path.readings(), signs_in)).then_some(session)
     }
 
     /// Puts the real keys in place of the placeholders, in a request that will go to the target over verified TLS.
@@ -95,17 +101,14 @@ impl<'a> HostKeys<'a> {
     ) -> Result<Vec<Swap>> {
         let (mut swaps, home) = (Vec::new(), &self.keys.home);
         for one @ Presented { place, value } in presented {
-            let (secret, name) = match (self.key_for(place, value), self.bearer_session(one).await) {
-                (Some(key), _) => (key.secret(home).await?, &key.name),
-                (None, Some(session)) => {
-                    (session.access_token().context("the login is damaged")?.clone(), &String::new())
-                }
+            let secret = match (self.key_for(place, value), self.bearer_session(one).await) {
+                (Some(key), _) => key.secret(home).await?,
+                (None, Some(session)) => session.access_token().context("the login is damaged")?.clone(),
                 (None, None) => continue,
             };
             if *place == KeyLocation::Sigv4 {
                 let body = body.as_deref().map_or(&[][..], |body| body);
-                aws::sign(request, body, &secret)
-                    .with_context(|| format!("{name} can't sign the request"))?;
+                aws::sign(request, body, &secret).context("the request can't be signed")?;
             }
             let mut swap = Swap::new(value.clone(), secret);
             swap.apply(request, std::slice::from_ref(place));
@@ -120,13 +123,18 @@ impl<'a> HostKeys<'a> {
 
     /// A package manager is given no token, since each has its own place for one. Its downloads get the key unasked.
     async fn sign_in_to_registry(&self, request: &mut RequestHead) -> Result<Option<Swap>> {
-        let path = RequestPath::new(&request.path);
         let is_read =
             matches!(&*request.method, "GET" | "HEAD") && request.method_overrides().next().is_none();
         for key in self.serving.iter().filter(|_| is_read) {
             for place in &key.profile.places {
                 let KeyLocation::Registry { folder, user } = place else { continue };
-                if path.readings().iter().all(|path| path.starts_with(folder)) {
+                let folder = RequestPath::new(folder);
+                if self
+                    .path
+                    .readings()
+                    .iter()
+                    .all(|path| folder.readings().iter().any(|start| path.starts_with(start)))
+                {
                     let placeholder = key.placeholder.text(&key.profile.shape);
                     let basic =
                         |user| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{placeholder}")));

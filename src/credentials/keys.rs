@@ -58,6 +58,13 @@ impl Keys {
         Self { home, refreshing, sessions: FileCache::new(), passed: FileCache::new(), known }
     }
 
+    /// Waits a while for a refresh of a login that is under way, whose new tokens would otherwise be lost. None starts
+    /// while the result is held.
+    pub fn finish_refreshing(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        let pause = || std::thread::sleep(Duration::from_millis(10));
+        (0..500).find_map(|_| self.refreshing.try_lock().inspect_err(|_| pause()).ok())
+    }
+
     /// `None` for a login, and for a provider that is no longer known.
     pub(super) async fn key(&self, sandbox: &Arc<str>, name: &str) -> Result<Option<Arc<Key>>> {
         let (stamp, id) = (Stamp::of(Registry::path(&self.home)), (sandbox.clone(), name.to_owned()));

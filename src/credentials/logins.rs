@@ -83,6 +83,11 @@ impl Session {
 
     /// Where the session of a placeholder would be. `None` if the text can't be a placeholder.
     pub fn path_for(home: &Home, placeholder: &str) -> Option<PathBuf> {
+        // Else a server might find another token in it.
+        placeholder
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+            .then_some(())?;
         let tag = placeholder
             .get(placeholder.len().checked_sub(2 * TAG_BYTES)?..)
             .filter(|tag| is_hex(tag, TAG_BYTES))?;

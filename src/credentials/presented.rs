@@ -82,6 +82,7 @@ pub fn find(sent: &Sent, places: &[&KeyLocation]) -> Vec<Presented> {
         found.extend(keys.map(|key| Presented { place: KeyLocation::Path(start.into()), value: key.into() }));
     }
     found.retain(|presented| !presented.value.is_empty());
+    found.dedup();
     found
 }
 
@@ -202,8 +203,7 @@ mod tests {
         let host = "x.googleapis.com".parse().unwrap();
         let sent =
             Sent { host: &host, head: &head, paths: path.readings(), form: form.as_bytes(), is_read: false };
-        let mut found = find(&sent, &[&KeyLocation::Path("/bot".into()), &KeyLocation::Form("token".into())]);
-        found.dedup();
+        let found = find(&sent, &[&KeyLocation::Path("/bot".into()), &KeyLocation::Form("token".into())]);
         found.into_iter().map(|presented| presented.value).collect::<Vec<_>>().join(" ")
     }
 

@@ -8,7 +8,7 @@ use super::{
     ByCall, Credential, Decision, Network, Program, Query, RequestPath, Standing, call_filter::full_ref,
 };
 use crate::{
-    calls::{Call, Effect, Head, Kind, Readers, github},
+    calls::{Call, Effect, Head, Kind, Readers, github, media_type_for},
     net::{Target, http::Headers},
 };
 
@@ -47,7 +47,8 @@ impl Probe {
     }
 
     pub(super) fn calls(&self, method: &str, path: &RequestPath) -> Vec<Call> {
-        let (methods, headers) = (vec![method], &Headers::default());
+        let (methods, media_type) = (vec![method], media_type_for(&path.sent));
+        let headers = &Headers::from_iter(media_type.map(|kind| ("content-type", kind)));
         let head = Head {
             host: &self.target.host,
             methods,

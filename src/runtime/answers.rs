@@ -97,16 +97,19 @@ fn rule_for(question: &Question, target: &Target, allow: bool) -> NewRule {
 fn with_calls(mut rule: NewRule, question: &Question) -> Option<NewRule> {
     for (call, guard) in question.contents.iter().flat_map(|contents| &contents.asking) {
         rule.calls.add_literal(call);
-        match (guard, &call.kind) {
-            // A rule on a ref can't tell its deletion from a push.
-            (_, Kind::Ref(_)) if call.effect == Effect::Delete => return None,
-            (Some(_), Kind::SignIn(_)) => return None,
-            (Some(_), _) if rule.action == Action::Deny => {}
-            (Some(_), Kind::Graphql(_)) if call.repository.is_none() => return None,
-            (Some(Builtin::OTHER_REPOSITORY), _) if call.is_named() => rule.approved = true,
-            (Some(_), _) => (rule.approved, rule.writes) = (true, Some(Reach::Any)),
-            (None, _) => {}
+        // A rule on a ref can't tell its deletion from a push, and none can tell one sign-in from another.
+        if matches!((&call.kind, call.effect), (Kind::Ref(_), Effect::Delete) | (Kind::SignIn(_), _)) {
+            return None;
         }
+        let Some(guard) = guard.filter(|_| rule.action == Action::Allow) else { continue };
+        // A mutation whose repository is unknown would be allowed in all of them.
+        if matches!(call.kind, Kind::Graphql(_)) && call.repository.is_none() {
+            return None;
+        }
+        // Naming a repository lets a run work there. Anything more takes `writes: any`.
+        let names_repository = guard == Builtin::OTHER_REPOSITORY && call.is_named();
+        rule.writes = rule.writes.or((!names_repository).then_some(Reach::Any));
+        rule.approved = true;
     }
     Some(rule)
 }

@@ -52,7 +52,7 @@ impl Server {
 
     /// Tells the runs, writes out the log, and ends the process.
     pub fn exit(&self, notice: Shutdown) -> ! {
-        let home = &self.runtime.home;
+        let (home, _no_refresh) = (&self.runtime.home, self.runtime.proxy.keys.finish_refreshing());
         if Stamp::of(home.socket()) == self.socket {
             fs::remove_file(home.socket()).traced("removing the control socket");
         }

@@ -15,12 +15,13 @@ use crate::{
         Permit, Refusal,
         record::{self, Subject},
     },
+    calls::Call,
     credentials::{Holder, HostKeys, Swap},
     net::{
         Protocol, Target,
         http::{RequestHead, Version},
     },
-    policy::{Builtin, Policy, Reason, Request},
+    policy::{Builtin, Policy, Reason, Request, RequestPath},
     proxy::client::Client,
     workload::Lease,
 };
@@ -85,12 +86,13 @@ impl Admission {
         })?;
         let Client { proxy, connection } = &self.client;
         let cost = head_cost(head.path.len() + head.headers.size() + size_of_readings(&request));
-        let lease = connection.workload.memory.lease(cost).map_err(|_| self.note_over_budget())?;
+        let mut lease = connection.workload.memory.lease(cost).map_err(|_| self.note_over_budget())?;
         let policy = connection.workload.policy();
         let needs = policy.examination(&request, connection.requester(&policy));
         let mut findings = Findings::default();
         if let (Some(needs), Request::Http(endpoint, line)) = (needs, &mut request) {
-            let keys = self.keys_for(&policy, &endpoint.target).await;
+            let path = line.path.clone();
+            let keys = self.keys_for(&policy, &endpoint.target, &path).await;
             let keys = &keys.map_err(|error| Stop::Answer(Answer::unreachable(&endpoint.target, &error)))?;
             let examiner = Examiner {
                 client: &self.client,
@@ -108,6 +110,8 @@ impl Admission {
                 }
             };
         }
+        let calls = request.line().into_iter().flat_map(|line| &line.calls).filter(|call| call.is_named());
+        lease.grow_to(cost + calls.map(Call::size).sum::<usize>()).map_err(|_| self.note_over_budget())?;
         let permit = proxy.authorizer.authorize(connection, request, head.version == Version::Http2).await?;
         Ok(Admitted { permit, lease, findings, has_key: needs.is_some_and(|needs| needs.has_key) })
     }
@@ -125,19 +129,24 @@ impl Admission {
         body: &mut ReadAhead<'_, impl Source>,
         Admitted { permit, findings: Findings { presented, .. }, has_key, .. }: &Admitted,
     ) -> io::Result<Vec<Swap>> {
-        if !self.entry.is_inspected() || (presented.is_empty() && !has_key) || head.is_trace() {
-            return Ok(Vec::new());
-        }
+        let may_have_any =
+            self.entry.is_inspected() && (!presented.is_empty() || *has_key) && !head.is_trace();
+        let Some(line) = permit.access.request.line().filter(|_| may_have_any) else { return Ok(Vec::new()) };
         let policy = self.client.connection.workload.policy();
-        let keys = self.keys_for(&policy, permit.target()).await?;
+        let keys = self.keys_for(&policy, permit.target(), &line.path).await?;
         let whole = body.is_whole.then_some(&mut body.bytes);
         Box::pin(keys.insert(presented, head, whole)).await.map_err(|error| self.note_key_fault(&error))
     }
 
-    async fn keys_for<'a>(&'a self, policy: &'a Policy, target: &'a Target) -> io::Result<HostKeys<'a>> {
+    async fn keys_for<'a>(
+        &'a self,
+        policy: &'a Policy,
+        target: &'a Target,
+        path: &'a RequestPath,
+    ) -> io::Result<HostKeys<'a>> {
         let info = &self.client.connection.workload.info;
         let holder = Holder { run: &info.id, policy, signs_in: info.signs_in };
-        HostKeys::new(&self.client.proxy.keys, holder, target)
+        HostKeys::new(&self.client.proxy.keys, holder, target, path)
             .await
             .map_err(|error| self.note_key_fault(&error))
     }

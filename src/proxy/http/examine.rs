@@ -21,6 +21,8 @@ use crate::{
     proxy::client::Client,
 };
 
+/// Each may take a pass over the body.
+const MAX_CREDENTIALS: usize = 8;
 /// A longer body is parsed on another thread.
 const PARSED_IN_PLACE: usize = 32 << 10;
 /// What a body's tree takes for each of its bytes at most, and in all.
@@ -79,6 +81,9 @@ impl Examiner<'_> {
         let form = if is_form { &body.bytes[..] } else { &[] };
         let sent = Sent { host: &target.host, head, paths: line.path.readings(), form, is_read };
         let mut findings = Findings { presented: presented::find(&sent, &places), token_exchange: None };
+        if findings.presented.len() > MAX_CREDENTIALS {
+            return Err(Unreadable("it has more than 8 credentials").into());
+        }
         line.credential =
             if is_issued { Credential::Own } else { self.keys.judge(&findings.presented).await };
         if self.needs.credentials {
@@ -121,7 +126,11 @@ impl Examiner<'_> {
         let tree = self.client.connection.workload.memory.lease((TREE_COST.0 * bytes.len()).min(TREE_COST.1));
         let tree = tree.map_err(|over| Obstacle::Broken(over.into()))?;
         let (endpoint, line, head) = (self.endpoint.clone(), line.clone(), head.clone());
-        let parse = move || (readers.read(&view(&endpoint, &line, &head, has_body), &bytes), tree).0;
+        let parse = move || {
+            // The thread goes on if the client leaves, so it holds the lease.
+            let _tree = tree;
+            readers.read(&view(&endpoint, &line, &head, has_body), &bytes)
+        };
         Ok(os::unblock(parse).await?)
     }
 

@@ -131,7 +131,7 @@ impl Exchange {
         }
         let reply = &mut issued::Watcher::new(
             reply,
-            own_write.map(|_| &*self.admission.client.connection.workload),
+            own_write.map(|_| (&*self.admission.client.connection.workload, permit.target().clone())),
             path,
         );
         // A parent proxy may answer TRACE itself, with the password that we gave it.

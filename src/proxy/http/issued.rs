@@ -18,11 +18,18 @@ const IN_BODY: [(&str, &str); 2] =
 /// Google's, for a resumable upload.
 const IN_HEADER: &str = "x-goog-upload-url";
 
+/// The hosts that issue URLs of another host. Any other can issue only its own.
+const ELSEWHERE: [(&str, &str); 3] = [
+    ("github.com", "github-cloud.s3.amazonaws.com"),
+    ("github.com", "lfs.github.com"),
+    ("slack.com", "files.slack.com"),
+];
+
 /// Passes a response on, and notes the URLs in it.
 pub struct Watcher<'a, R> {
     reply: &'a mut R,
     /// `None` if the request is none that is issued any.
-    workload: Option<&'a Workload>,
+    issuer: Option<(&'a Workload, Target)>,
     /// The key to look for, and the body so far.
     body: Option<(&'static str, Vec<u8>, Lease)>,
 }
@@ -32,16 +39,18 @@ pub fn key_in_answer_to(path: &str) -> Option<&'static str> {
 }
 
 impl<'a, R: ResponseSink> Watcher<'a, R> {
-    pub fn new(reply: &'a mut R, workload: Option<&'a Workload>, path: &str) -> Self {
-        let body = workload
-            .and_then(|workload| Some((key_in_answer_to(path)?, Vec::new(), workload.memory.empty_lease())));
-        Self { reply, workload, body }
+    pub fn new(reply: &'a mut R, issuer: Option<(&'a Workload, Target)>, path: &str) -> Self {
+        let body = issuer.as_ref().and_then(|(workload, _)| {
+            Some((key_in_answer_to(path)?, Vec::new(), workload.memory.empty_lease()))
+        });
+        Self { reply, issuer, body }
     }
 
     fn note(&self, url: &str) {
-        if let Some((workload, (host, path))) =
-            self.workload.zip(url.strip_prefix("https://").and_then(|url| url.split_once('/')))
+        if let Some((workload, issuer)) = &self.issuer
+            && let Some((host, path)) = url.strip_prefix("https://").and_then(|url| url.split_once('/'))
             && let Ok(target) = Target::parse(host, 443)
+            && (target == *issuer || ELSEWHERE.contains(&(&issuer.host.to_string(), host)))
         {
             workload.issued_urls.add(&target, &format!("/{path}"));
         }
@@ -60,7 +69,7 @@ impl<'a, R: ResponseSink> Watcher<'a, R> {
 
 impl<R: ResponseSink> ResponseSink for Watcher<'_, R> {
     fn start_response(&mut self, head: ResponseHead, framing: Framing) -> Result<(), Broken> {
-        if self.workload.is_some() {
+        if self.issuer.is_some() {
             head.headers.get_all(IN_HEADER).for_each(|url| self.note(&String::from_utf8_lossy(url)));
         }
         self.reply.start_response(head, framing)

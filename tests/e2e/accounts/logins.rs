@@ -88,11 +88,26 @@ fn one_login_serves_every_project_through_refreshes_and_is_never_seen() {
     // The client gives up, after the server has spent the refresh token.
     age_the_tokens(&developer);
     run(&projects[0], "WAIT=0.3 claude refresh").fails();
-    assert_eq!(run(&projects[1], "claude refresh; claude").ok(), "answered");
     developer.here("stop").ok();
+    assert_eq!(run(&projects[1], "claude refresh; claude").ok(), "answered");
     age_the_tokens(&developer);
     assert_eq!(run(&projects[2], "claude refresh; claude").ok(), "answered");
     assert_eq!(*issued.lock().unwrap(), 4);
+
+    let token = "$(grep -o 'sk-ant-oat01-[a-z0-9]*' ~/.claude/.credentials.json)";
+    let minting = format!(
+        "-H \"Authorization: Bearer {token}\" -d x https://api.anthropic.com/api/oauth/claude_cli/create_api_key/"
+    );
+    let mixed =
+        format!("-H \"Authorization: $(printf 'Bearer\\ttheirs') {token}\" -d x https://api.anthropic.com/");
+    assert_eq!(
+        developer.statuses(&[
+            &format!("-H \"Authorization: Bearer {token}\" -d x https://api.anthropic.com/"),
+            &minting,
+            &mixed
+        ]),
+        "200 403 403"
+    );
 
     assert_eq!(std::fs::read_to_string(hosts_own).unwrap(), "the host's own");
     let holders = developer.command("grep -rl REAL").arg(developer.home_path("")).ok();

@@ -38,7 +38,7 @@ fn npm_installs_from_it_and_can_neither_publish_nor_use_the_key_elsewhere() {
     let later: Vec<_> = developer.internet.requests().split_off(before);
     assert!(later.len() == 1 && later[0].header("authorization").is_none());
 
-    developer.add_key("work --registry https://packages.example.com/simple/ --user me", "pw");
-    assert_eq!(developer.statuses(&["https://packages.example.com/simple/tool/"]), "200");
+    developer.add_key("work --registry https://packages.example.com/my%20simple/ --user me", "pw");
+    assert_eq!(developer.statuses(&["https://packages.example.com/my%20simple/tool/"]), "200");
     assert_eq!(developer.internet.requests().pop().unwrap().header("authorization"), Some("Basic bWU6cHc="));
 }
