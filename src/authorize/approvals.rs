@@ -146,6 +146,16 @@ impl Question {
         self.request.as_ref().map(|(method, path)| format!("{method}{overrides} {path}"))
     }
 
+    /// In a few words, without a call's arguments.
+    pub fn subject(&self) -> String {
+        let calls = self.contents.iter().flat_map(|contents| &contents.asking);
+        let call = calls.map(|(call, _)| call).find(|call| call.is_named()).map(ToString::to_string);
+        match call.or(self.request_line()) {
+            Some(detail) => format!("{} ({})", self.about, detail.chars().take(200).collect::<String>()),
+            None => self.about.to_string(),
+        }
+    }
+
     /// For whoever may only view, which the agent may be.
     pub fn without_keys(mut self) -> Self {
         if let About::Command(held) = &mut self.about {

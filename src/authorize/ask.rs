@@ -40,6 +40,7 @@ pub async fn ask(
                 Decision { outcome: Outcome::Allow, reason: Reason::Builtin(Builtin::APPROVED), ..decision }
             }
             (Some(Err(builtin)), _) => denied(builtin),
+            (None, None) if connection.workload.info.is_unattended => Decision::denied(decision.reason),
             (None, None) => {
                 match approvals.join(question.clone(), policy.network.ask_timeout) {
                     Ok(joined) => {

@@ -55,7 +55,7 @@ pub async fn ask(
     loop {
         let policy = reloads.borrow_and_update().clone();
         let Some(rule) = policy.command_rules.decide(&request.invocation) else { return Ok(()) };
-        if rule.action == Action::Deny {
+        if rule.action == Action::Deny || workload.info.is_unattended {
             return Err(refuse(workload, request, Objection::Rule(rule)));
         }
         let question = question(workload, request, rule);

@@ -105,7 +105,8 @@ pub fn decision(workload: &Workload, process: &Process, subject: Subject, decisi
         let destination = (subject.host.cloned().map_err(String::from), subject.port, subject.protocol);
         workload.tally.lock().add_denial(destination, || {
             let (attempt, Ruling { rule, hint, .. }) = describe();
-            Denial { destination: attempt.destination(), rule, hint, count: 1 }
+            let call = if attempt.call.is_empty() { String::new() } else { format!(" ({})", attempt.call) };
+            Denial { destination: attempt.destination() + &call, rule, hint, count: 1 }
         });
     } else if decision.outcome == Outcome::Audit && subject.protocol != Protocol::Dns {
         workload.tally.lock().audited += 1;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Context, args::Approvals, table};
 use crate::{
     api::control::{Client, Request},
-    authorize::{About, Question},
+    authorize::{About, Question, Scope},
     os::text::printable,
 };
 
@@ -20,7 +20,16 @@ pub fn dispatch(context: &Context, command: Approvals) -> Result<u8> {
         allow,
         scope: answer.scope(),
     })?;
-    context.print(&question, || format!("{} {}", if allow { "allowed" } else { "denied" }, question.about))
+    context.print(&question, || {
+        let lasts = match answer.scope() {
+            Scope::Once => "this once",
+            Scope::Run => "for the rest of the run",
+            Scope::Always => "by a new rule for just this, which `openshell policy show` lists",
+        };
+        let lines = question.request_line().into_iter().chain(question.calls.iter().cloned());
+        let lines: String = lines.map(|line| format!("\n    {}", printable(&line))).collect();
+        format!("{} {}, {lasts}{lines}", if allow { "allowed" } else { "denied" }, question.about)
+    })
 }
 
 fn list(context: &Context) -> Result<u8> {

@@ -115,8 +115,11 @@ pub fn launch(
     };
     let home = throwaway.as_ref().map_or(&context.home, |throwaway| &throwaway.0);
     let finished = sandbox::run(home, &folder, options, backend)?;
-    std::io::Write::write_all(&mut std::io::stderr(), describe(&finished.summary).as_bytes())
-        .traced("printing the summary");
+    // Before it has signed in, an agent sends reports that are denied. They matter only if the sign-in fails.
+    if sign_in.is_none() || finished.exit != Exit::Status(0) {
+        std::io::Write::write_all(&mut std::io::stderr(), describe(&finished.summary).as_bytes())
+            .traced("printing the summary");
+    }
     Ok((finished, throwaway))
 }
 

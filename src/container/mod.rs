@@ -158,13 +158,14 @@ pub fn attach(
         project: None,
         remotes: Vec::new(),
         signs_in: false,
+        is_unattended: false,
         search: crate::dns::ResolvConf::parse(built.resolver.as_bytes()).search.unwrap_or_default(),
     };
     let (handoff, (ours, theirs)) = (Handoff::from_descriptors(info.capture, descriptors)?, Channel::pair()?);
     raw::fork(|| {
         let opened = os::leave_terminal().map_err(Into::into).and_then(|()| {
             let listener = Channel::listen(&home.run_file(&record.run, "sock"))?;
-            Ok((listener, Registration::open(home, &[], info, fingerprint, handoff, None, || true)?))
+            Ok((listener, Registration::open(home, &[], info, fingerprint, handoff, None, ())?))
         });
         match opened {
             Ok((listener, registration)) => i32::from(

@@ -96,9 +96,16 @@ impl Profile {
         })
     }
 
+    /// Those that `provider add` needs no hosts for.
+    pub fn known_names() -> String {
+        format!("{}, {}", Self::BUILT_IN.join(", "), aws::NAME)
+    }
+
     /// For Bedrock's models in one region, and for these buckets there. A key of the user's can write to a stranger's
     /// bucket too, so each is named.
     pub fn aws(region: &str, buckets: &[String]) -> Result<Self> {
+        let number = region.rsplit_once('-').and_then(|(_, number)| number.parse::<u8>().ok());
+        number.with_context(|| format!("{region:?} is not a region, such as eu-west-1"))?;
         let buckets = buckets.iter().flat_map(|name| [format!("{name}.s3.{region}"), format!("{name}.s3")]);
         let hosts = [format!("bedrock-runtime.{region}")].into_iter().chain(buckets);
         let exact = |start| Ok((HostPattern::Name(format!("{start}.amazonaws.com").parse()?), 443));

@@ -108,12 +108,17 @@ impl Registry {
     /// Fails unless a profile is complete, and its key would go only to hosts with one owner.
     pub fn check(name: &str, profile: &Profile) -> Result<()> {
         crate::policy::sandbox_name(name).map_err(|why| anyhow::anyhow!("bad provider name: {why}"))?;
-        let built_in = Profile::BUILT_IN.join(", ");
         ensure!(Agent::of_provider(name).is_none(), "{name} is a login: see `openshell provider login`");
         let is_registry = profile.places.iter().any(|place| matches!(place, KeyLocation::Registry { .. }));
         ensure!(
+            Agent::named(name).is_none() || !profile.hosts.is_empty(),
+            "for a subscription, use `openshell provider login {name}`; for an API key, add one of {}",
+            Profile::known_names()
+        );
+        ensure!(
             (is_registry || !profile.variables.is_empty()) && !profile.hosts.is_empty(),
-            "{name} needs --env and --host, since it is not one of {built_in}"
+            "{name} needs --env and --host, or --registry, since it is not one of {}",
+            Profile::known_names()
         );
         for variable in &profile.variables {
             ensure!(
@@ -131,13 +136,13 @@ impl Registry {
         Ok(())
     }
 
-    pub fn add(home: &Home, name: &str, profile: Profile, supply: Supply) -> Result<()> {
-        let (mut search_path, mut key) = (Vec::new(), supply.known(&profile));
+    /// Returns why its command gives no key now, if it does not. It may well work when the key is needed.
+    pub fn add(home: &Home, name: &str, profile: Profile, supply: Supply) -> Result<Option<anyhow::Error>> {
+        let (mut search_path, mut key, mut failure) = (Vec::new(), supply.known(&profile), None);
         if let Supply::Command(command) = &supply {
             let launcher = Launcher::from_environment(home);
-            let output = os::program::output(&mut launcher.shell(command)?, &[], COMMAND_TIMEOUT).ok();
-            // A command that fails now may work when the key is needed.
-            key = output.and_then(|output| profile.key_in_output(str::from_utf8(&output.stdout).ok()?).ok());
+            let fetched = profile.key_from(&mut launcher.shell(command)?);
+            (key, failure) = fetched.map_or_else(|error| (None, Some(error)), |key| (Some(key), None));
             search_path = launcher.search_path().into();
         }
         let shape = key.filter(|_| !matches!(supply, Supply::Stored(_))).map(|key| key.shape(&profile));
@@ -145,7 +150,8 @@ impl Registry {
         Self::update(home, |providers| {
             providers.insert(name.into(), Entry { profile, supply, search_path, shape });
             Ok(())
-        })
+        })?;
+        Ok(failure)
     }
 
     pub fn remove(home: &Home, name: &str) -> Result<()> {
@@ -244,6 +250,16 @@ fn is_assignment(text: &str) -> bool {
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret")
+    }
+}
+
+impl Profile {
+    /// What the command says besides could hold the key, so it is in no error.
+    fn key_from(&self, command: &mut std::process::Command) -> Result<Secret> {
+        let output = os::program::output(command, &[], COMMAND_TIMEOUT)?;
+        ensure!(output.status.code() != Some(127), "its program was not found");
+        ensure!(output.status.success(), "it failed ({})", output.status);
+        self.key_in_output(str::from_utf8(&output.stdout)?)
     }
 }
 

@@ -80,6 +80,7 @@ pub fn serve(home: Home, source: Folder, options: Options) -> Result<std::conver
             tokio::spawn(web::serve(runtime.clone(), dashboard)?);
             webhook::start(&runtime);
             let control = Server::start(runtime.clone(), throwaway)?;
+            tokio::spawn(control.clone().relay_questions());
             // A detached gateway has inherited its run's environment, and is not the service.
             if !options.detached {
                 notify::ready(url);

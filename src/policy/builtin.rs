@@ -30,7 +30,7 @@ builtins! {
     HTTP "limit.http" "the run's plain-HTTP and inspected connections have used up its memory budget"
     GONE "sandbox.removed" "no policy file defines this run's sandbox any more"
     UNREADABLE "guard.unreadable-command" "the program that starts it does not let itself be read, so no rule can be checked"
-    FOREIGN_CREDENTIAL "guard.foreign-credential" "this host takes only your own credentials: give yours by `openshell provider add`, `provider login` or `run --env`, or set `credentials: any` on a rule for it"
+    FOREIGN_CREDENTIAL "guard.foreign-credential" "this host takes only your own credentials: give yours by `openshell provider add` (whose `--env` sets the variable that a client reads), `provider login` or `run --env`, or set `credentials: any` on a rule for it"
     NO_CREDENTIAL "guard.no-credential" "without a credential of yours, this host can only be read: give yours by `openshell provider add`, `provider login` or `run --env`, or set `credentials: any` on a rule for it"
     UNREADABLE_BODY "guard.unreadable-body" "what this request calls has to be checked, and it can't be read in just one way"
     SIGN_IN "guard.sign-in" "it signs in to an account; allow it only if you have just begun that sign-in yourself"

@@ -100,6 +100,22 @@ pub fn full_ref(name: &str) -> String {
     if name.starts_with("refs/") || name == "*" { name.into() } else { format!("refs/heads/{name}") }
 }
 
+/// Refuses the spellings that git takes for another ref, since such a rule would never match.
+pub fn ref_pattern(text: &str) -> Result<String, String> {
+    let meant = match text.split_once(['/', ':']) {
+        _ if text.contains(':') => text.rsplit(':').next().map(String::from),
+        Some(("heads" | "tags", _)) => Some(format!("refs/{text}")),
+        Some(("origin" | "upstream", branch)) => Some(branch.into()),
+        _ => text.strip_prefix('+').map(String::from),
+    };
+    match meant {
+        Some(meant) => Err(format!(
+            "{text:?} is not how the server names a ref; did you mean {meant:?}? A branch of that very name is written with refs/heads/"
+        )),
+        None => Ok(full_ref(text)),
+    }
+}
+
 /// `mutation` stands for `mutation:*`.
 pub fn graphql_field(text: &str) -> Result<String, String> {
     let (kind, field) = text.split_once(':').unwrap_or((text, "*"));

@@ -44,6 +44,9 @@ pub struct Policy {
     pub command_rules: CommandRules,
     pub limits: Limits,
     pub providers: Vec<Listed>,
+    /// The hosts of providers that have a key, and that this policy does not take.
+    #[serde(skip)]
+    pub(super) unlisted_providers: Vec<(String, HostPattern, u16)>,
     /// The servers that the user's ssh-agent signs in to for a run.
     pub ssh: Vec<Target>,
     #[serde(skip)]

@@ -46,7 +46,13 @@ impl Probe {
         })
     }
 
-    pub(super) fn calls(&self, method: &str, path: &RequestPath) -> Vec<Call> {
+    /// What its request calls. Only a path that can be read in several ways has more than one call.
+    pub fn first_call(&self) -> Option<Call> {
+        let (method, path) = self.request()?;
+        self.calls(&method, &RequestPath::new(&path)).into_iter().next()
+    }
+
+    fn calls(&self, method: &str, path: &RequestPath) -> Vec<Call> {
         let (methods, media_type) = (vec![method], media_type_for(&path.sent));
         let headers = &Headers::from_iter(media_type.map(|kind| ("content-type", kind)));
         let head = Head {

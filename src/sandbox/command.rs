@@ -6,6 +6,7 @@ use std::{
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::PathBuf,
+    sync::Arc,
     thread::JoinHandle,
 };
 
@@ -18,7 +19,7 @@ use rustix::{
     stdio,
 };
 
-use super::terminal::Terminal;
+use super::{notices::Notices, terminal::Terminal};
 use crate::{
     jailer::protocol::{CommandControl, CommandStatus, RESOURCES, Spawn},
     os::{
@@ -46,6 +47,7 @@ pub struct Command {
     signals: SignalReader,
     /// Threads that copy output to a socket.
     copiers: Vec<JoinHandle<()>>,
+    pub notices: Arc<Notices>,
 }
 
 impl Command {
@@ -83,7 +85,7 @@ impl Command {
             .enumerate()
             .map(|(number, stream)| harmless(stream, number == 0, &mut copiers))
             .collect::<Result<_>>()?;
-        Ok(Self { spawn, stdio, signals: SignalReader::new(&FORWARDED)?, copiers })
+        Ok(Self { spawn, stdio, signals: SignalReader::new(&FORWARDED)?, copiers, notices: Arc::default() })
     }
 
     /// The streams that the command will hold itself.
@@ -103,6 +105,7 @@ impl Command {
             .traced("sending the command");
         self.stdio.clear();
         let mut terminal = report(channel)?.1.pop().map(Terminal::join).transpose()?;
+        terminal.iter().for_each(|terminal| self.notices.use_terminal(terminal.master()));
         channel.send(&CommandControl::Start, &[])?;
         started();
         loop {
@@ -133,7 +136,7 @@ impl Command {
         let mut polled = vec![PollFd::new(channel, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
         if let Some(terminal) = terminal {
             let room = if terminal.is_backed_up() { PollFlags::OUT } else { PollFlags::empty() };
-            polled.push(PollFd::from_borrowed_fd(terminal.master(), PollFlags::IN | room));
+            polled.push(PollFd::new(terminal.master(), PollFlags::IN | room));
             polled.extend(
                 terminal.keyboard().map(|keyboard| PollFd::from_borrowed_fd(keyboard, PollFlags::IN)),
             );

@@ -11,6 +11,7 @@ use super::{
     command::{Command, stop_forwarding_signals},
     detach::Detached,
     environment::Variables,
+    notices::Notices,
     prepare::{Prepared, Scratch, prepare},
     project::{self, Neighbours},
     recorder::Order,
@@ -19,7 +20,7 @@ use super::{
     view::{Bind, HostContext},
 };
 use crate::{
-    api::control::Registration,
+    api::control::{Listener, Registration},
     config::Home,
     credentials::Redactor,
     exec,
@@ -125,6 +126,7 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
         project: project_file.map(|file| file.place),
         remotes: listed.and_then(|listed| listed.traced("reading the project's remotes")).unwrap_or_default(),
         signs_in: options.signs_in,
+        is_unattended: options.other_home.is_some(),
     };
     let supervision = setup.zip(Some(Channel(inbox.0.try_clone()?)));
     let run = Arc::new(RunSocket::new(jailer, inbox, variables, view, recording));
@@ -132,17 +134,20 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
         watcher.map(|(watcher, _)| project::serve_watcher(watcher, run.clone(), home.clone())).transpose()?;
     signer.into_iter().for_each(|(signer, listener)| signer.serve(listener));
     agent.into_iter().for_each(|(agent, listener)| agent.serve(listener));
-    let stopped = run.clone();
-    let stop = move || {
-        stopped.end("openshell stop --force");
-        false
-    };
+    let listener = AtTheTerminal { run: run.clone(), notices: command.notices.clone() };
     let fingerprint = loaded.folder.fingerprint();
-    let registration =
-        Registration::open(home, &options.gateway_arguments, info, fingerprint, handoff, supervision, stop)
-            .inspect_err(|_| {
-            run.record(&Line::Ended(Ending { time: Timestamp::now(), how: "failed".into(), denials: None }))
-        })?;
+    let registration = Registration::open(
+        home,
+        &options.gateway_arguments,
+        info,
+        fingerprint,
+        handoff,
+        supervision,
+        listener,
+    )
+    .inspect_err(|_| {
+        run.record(&Line::Ended(Ending { time: Timestamp::now(), how: "failed".into(), denials: None }))
+    })?;
     drop(loaded);
 
     let exit = (|| {
@@ -176,6 +181,22 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
         recording.wait(stop_forwarding_signals).iter().for_each(|note| say(note));
     }
     Ok(Finished { exit: exit?, summary })
+}
+
+struct AtTheTerminal {
+    run: Arc<RunSocket>,
+    notices: Arc<Notices>,
+}
+
+impl Listener for AtTheTerminal {
+    fn outlives_stop(&self) -> bool {
+        self.run.end("openshell stop --force");
+        false
+    }
+
+    fn question(&self, subject: &str) {
+        self.notices.question(subject);
+    }
 }
 
 /// Ends what is left of the run, and waits for the watcher and the gateway.

@@ -6,6 +6,7 @@ mod command;
 pub mod detach;
 mod environment;
 mod launch;
+mod notices;
 mod placeholders;
 mod prepare;
 mod project;

@@ -4,7 +4,8 @@
 
 use std::{
     io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{BorrowedFd, OwnedFd},
+    sync::Arc,
 };
 
 use rustix::{
@@ -17,7 +18,7 @@ use rustix::{
 use crate::os::Traced;
 
 pub struct Terminal {
-    master: OwnedFd,
+    master: Arc<OwnedFd>,
     saved: Termios,
     /// Typed, and not yet taken by the terminal inside.
     pending: Vec<u8>,
@@ -34,7 +35,7 @@ impl Terminal {
         let saved = termios::tcgetattr(stdin())?;
         termios::tcsetattr(&master, OptionalActions::Now, &saved)?;
         fcntl_setfl(&master, OFlags::NONBLOCK)?;
-        let terminal = Self { master, saved, pending: Vec::new(), keyboard_open: true };
+        let terminal = Self { master: master.into(), saved, pending: Vec::new(), keyboard_open: true };
         terminal.resume();
         Ok(terminal)
     }
@@ -63,8 +64,8 @@ impl Terminal {
             .traced("resizing the terminal");
     }
 
-    pub fn master(&self) -> BorrowedFd<'_> {
-        self.master.as_fd()
+    pub fn master(&self) -> &Arc<OwnedFd> {
+        &self.master
     }
 
     /// The user's side, while we are ready to read from it.

@@ -49,6 +49,11 @@ pub struct Suggestion {
     pub ports: BTreeSet<u16>,
     /// Method and path, where the host's requests are checked one by one.
     pub request: Option<(String, String)>,
+    /// The tool, the GraphQL field or the ref that the request called.
+    pub call: String,
+    /// Without its ports and its comment.
+    #[serde(skip)]
+    rule: NewRule,
     pub triggers: BTreeSet<String>,
     pub count: u64,
 }
@@ -56,7 +61,8 @@ pub struct Suggestion {
 /// Gathers suggestions from events, which may come in any order.
 pub struct Collector<'p> {
     policy: &'p Policy,
-    wanted: BTreeMap<(Target, Option<(String, String)>), Suggestion>,
+    /// By the text of the rule, which has no port.
+    wanted: BTreeMap<(Target, String), Suggestion>,
     /// Refused by a guard, an address rule or a person, which no suggested rule may undo.
     refused: HashSet<u64>,
     /// Each path, with the program that looked for it.
@@ -103,15 +109,23 @@ impl<'p> Collector<'p> {
             }
             return;
         }
-        let key = (probe.target, probe.method.zip(probe.path));
+        let (call, request) = (probe.first_call(), probe.method.zip(probe.path));
+        let rule = match &request {
+            Some((method, path)) => self.policy.rule_to_allow(&probe.target, method, path, call.as_ref()),
+            None => Some(NewRule::new(Action::Allow, probe.target.host.clone().into(), PortSet::all())),
+        };
+        let Some(rule) = rule.map(|rule| NewRule { ports: PortSet::all(), ..rule }) else { return };
+        let key = (probe.target, rule.to_string());
         if self.wanted.len() >= MAX_SUGGESTIONS && !self.wanted.contains_key(&key) {
             self.suggestions.left_out += event.count;
             return;
         }
-        let suggestion = self.wanted.entry(key).or_insert_with_key(|(target, request)| Suggestion {
+        let suggestion = self.wanted.entry(key).or_insert_with_key(|(target, _)| Suggestion {
             host: target.host.clone(),
             ports: [target.port].into(),
-            request: request.clone(),
+            request,
+            call: attempt.call.clone(),
+            rule,
             triggers: BTreeSet::new(),
             count: 0,
         });
@@ -145,12 +159,13 @@ impl<'p> Collector<'p> {
     pub fn finish(self) -> Suggestions {
         let Self { wanted, refused, mut suggestions, .. } = self;
         let mut merged: BTreeMap<_, Suggestion> = BTreeMap::new();
-        for ((target, request), one) in wanted {
-            if refused.contains(&fingerprint(&target)) || (request.is_some() && !one.rule().reads_back()) {
+        for ((target, text), one) in wanted {
+            if refused.contains(&fingerprint(&target)) || (one.request.is_some() && !one.rule().reads_back())
+            {
                 continue;
             }
             suggestions.only_looked_up.remove(&target.host.to_string());
-            match merged.entry((target.host, request)) {
+            match merged.entry((target.host, text)) {
                 Entry::Vacant(entry) => _ = entry.insert(one),
                 Entry::Occupied(entry) => {
                     let all = entry.into_mut();
@@ -229,14 +244,8 @@ impl Suggestion {
     fn rule(&self) -> NewRule {
         let ports: PortSet = self.ports.iter().map(|port| *port..=*port).collect();
         let who = self.triggers.iter().take(5).cloned().collect::<Vec<_>>().join(", ");
-        let rule = NewRule {
-            comment: Some(format!("asked for by {who}, {}", counted(self.count as usize, "time"))),
-            ..NewRule::new(Action::Allow, self.host.clone().into(), ports)
-        };
-        match &self.request {
-            Some((method, path)) => rule.for_request(method, path),
-            None => rule,
-        }
+        let comment = Some(format!("asked for by {who}, {}", counted(self.count as usize, "time")));
+        NewRule { ports, comment, ..self.rule.clone() }
     }
 }
 

@@ -37,6 +37,9 @@ pub struct RunInfo {
     /// It is that of `provider login`.
     #[serde(default)]
     pub signs_in: bool,
+    /// It has a gateway of its own, so nobody would see its questions.
+    #[serde(default)]
+    pub is_unattended: bool,
 }
 
 /// Where the layer of a run's project is read from.

@@ -10,7 +10,7 @@ use std::{
 };
 
 pub use client::{Client, NotRunning};
-pub use registration::Registration;
+pub use registration::{Listener, Registration};
 use serde::{Deserialize, Serialize};
 pub use server::Server;
 
@@ -56,6 +56,15 @@ pub enum Request {
     Stop {
         force: bool,
     },
+}
+
+/// What a gateway tells a registered run, unasked.
+#[derive(Debug, Serialize, Deserialize)]
+enum Notice {
+    /// A connection of the run is held. With what the question is about.
+    Question(String),
+    #[serde(untagged)]
+    Shutdown(Shutdown),
 }
 
 /// The last thing that a gateway tells a registered run. Without it, the gateway has crashed.

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
 use crate::{
-    api::control::{Client, Request, Shutdown},
+    api::control::{Client, Notice, Request, Shutdown},
     config::Home,
     exec,
     jailer::{handoff::Handoff, protocol::InitRequest},
@@ -38,9 +38,20 @@ pub struct Registration {
     interrupted: AtomicBool,
 }
 
+/// Hears what the gateway tells a run. A container has `()`: it has no terminal, and waits for the next gateway.
+pub trait Listener: Send + 'static {
+    /// The gateway was stopped by force. The run has no network from then on, unless this returns true and someone
+    /// starts a gateway.
+    fn outlives_stop(&self) -> bool {
+        true
+    }
+
+    fn question(&self, _subject: &str) {}
+}
+
+impl Listener for () {}
+
 impl Registration {
-    /// `stopped` is called if the gateway is stopped by force. The run has no network from then on,
-    /// unless it returns true and someone starts a gateway.
     pub fn open(
         home: &Home,
         arguments: &[String],
@@ -48,7 +59,7 @@ impl Registration {
         fingerprint: u64,
         handoff: Handoff,
         supervision: Option<(exec::Setup, Channel)>,
-        stopped: impl Fn() -> bool + Send + 'static,
+        listener: impl Listener,
     ) -> Result<Arc<Self>> {
         let registration = Arc::new(Self {
             home: home.clone(),
@@ -66,9 +77,15 @@ impl Registration {
         let kept = registration.clone();
         std::thread::Builder::new().spawn(move || {
             while let Some(gateway) = client {
-                let notice = gateway.channel.receive::<Shutdown>().ok().map(|(notice, _)| notice);
+                let notice = loop {
+                    match gateway.channel.receive() {
+                        Ok((Notice::Question(subject), _)) => listener.question(&subject),
+                        Ok((Notice::Shutdown(shutdown), _)) => break Some(shutdown),
+                        Err(_) => break None,
+                    }
+                };
                 client = match notice.or_else(|| gateway.was_killed_by_stop().then_some(Shutdown::Stopped)) {
-                    Some(Shutdown::Stopped) if !stopped() => None,
+                    Some(Shutdown::Stopped) if !listener.outlives_stop() => None,
                     Some(Shutdown::Stopped) => kept.resume(None),
                     Some(Shutdown::Leaving) => kept.resume(Some(Instant::now() + RESTART_GRACE)),
                     None => kept.resume(Some(Instant::now())),

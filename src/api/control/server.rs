@@ -13,9 +13,10 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
 
-use super::{Request, Shutdown};
+use super::{Notice, Request, Shutdown};
 use crate::{
     api::Status,
+    authorize::About,
     jailer::handoff::Handoff,
     os::{Traced, channel::Channel, paths::Stamp, text::counted},
     runtime::Runtime,
@@ -50,6 +51,27 @@ impl Server {
         Ok(server)
     }
 
+    /// Tells each run of its held connections. A held command says so itself.
+    pub async fn relay_questions(self: Arc<Self>) {
+        let mut questions = self.runtime.approvals().subscribe();
+        // The channel never closes, and a question that is missed was one of a flood.
+        loop {
+            let Ok(question) = questions.recv().await else { continue };
+            if let About::Connection(_) = question.about {
+                let server = self.clone();
+                crate::os::unblock(move || server.tell(&question.run, &Notice::Question(question.subject())))
+                    .await;
+            }
+        }
+    }
+
+    /// A run that is suspended reads nothing, and must not hold the others up.
+    fn tell(&self, run: &str, notice: &Notice) {
+        if let Some(channel) = self.registered.lock().get(run).filter(|channel| channel.has_room()) {
+            channel.send(notice, &[]).traced("telling a run of a question");
+        }
+    }
+
     /// Tells the runs, writes out the log, and ends the process.
     pub fn exit(&self, notice: Shutdown) -> ! {
         let (home, _no_refresh) = (&self.runtime.home, self.runtime.proxy.keys.finish_refreshing());
@@ -60,7 +82,7 @@ impl Server {
             if notice == Shutdown::Stopped {
                 self.runtime.runs.finish(&id, "was cut off by `stop --force`");
             }
-            channel.send(&notice, &[]).traced("telling a run of the shutdown");
+            channel.send(&Notice::Shutdown(notice), &[]).traced("telling a run of the shutdown");
         }
         self.runtime.runs.wind_down();
         if self.throwaway && notice == Shutdown::Stopped {

@@ -10,7 +10,7 @@ use clap::Args;
 use rustix::termios::{self, LocalModes, OptionalActions};
 
 use crate::{
-    cli::Context,
+    cli::{Context, note},
     config::Launcher,
     credentials::{KeyLocation, Profile, Registry, Secret, Supply, aws},
     net::Target,
@@ -58,7 +58,7 @@ pub struct Add {
     form: Vec<String>,
     /// A private package registry, whose downloads are given the key
     #[arg(long, value_name = "URL")]
-    registry: Vec<hyper::Uri>,
+    registry: Vec<String>,
     /// The registry takes the key as this user's password, and not as a Bearer token
     #[arg(long, value_name = "NAME", requires = "registry")]
     user: Option<String>,
@@ -114,10 +114,30 @@ pub fn add(context: &Context, arguments: &Add) -> Result<()> {
         }
         _ => {
             let text = read_key(&format!("key for {}", arguments.name))?;
+            let other_way = if arguments.name == "github" { format!("'{GH}'") } else { "COMMAND".into() };
+            ensure!(
+                !text.trim().is_empty(),
+                "the key is empty; give it on standard input, or use --from-command {other_way}"
+            );
             Supply::Stored(if profile.signs() { aws::parse_key(&text) } else { Secret::pasted(&text) }?)
         }
     };
-    Registry::add(&context.home, &arguments.name, profile, supply)
+    let before = Registry::load(&context.home)?;
+    let before = before.supply(&arguments.name).and(before.profile(&arguments.name)).unwrap_or_default();
+    let dropped = before.hosts.iter().filter(|host| !profile.hosts.contains(host));
+    let dropped: Vec<_> = dropped.map(|(host, _)| host.to_string()).collect();
+    if let Some(error) = Registry::add(&context.home, &arguments.name, profile, supply)? {
+        note(&format!(
+            "the command gives no key now: {error:#}; until it does, requests that need the key fail"
+        ));
+    }
+    if !dropped.is_empty() {
+        note(&format!(
+            "the key is no longer sent to {}; name all hosts and buckets in one command",
+            dropped.join(", ")
+        ));
+    }
+    Ok(())
 }
 
 /// The one that the provider has, with what the flags replace.
@@ -134,6 +154,7 @@ fn profile(context: &Context, arguments: &Add) -> Result<Profile> {
         .chain(arguments.path.iter().cloned().map(KeyLocation::Path))
         .collect();
     for url in &arguments.registry {
+        let url: hyper::Uri = url.parse().context("--registry takes an https:// URL")?;
         let authority = url
             .authority()
             .filter(|authority| url.scheme_str() == Some("https") && !authority.as_str().contains('@'));
@@ -142,7 +163,8 @@ fn profile(context: &Context, arguments: &Add) -> Result<Profile> {
             443,
         )?;
         let folder = format!("{}/", url.path().trim_end_matches('/'));
-        hosts.push((target.host.into(), target.port));
+        let host = (target.host.into(), target.port);
+        hosts.extend((!hosts.contains(&host)).then_some(host));
         let bearer = KeyLocation::Header("authorization".into());
         places.extend([
             KeyLocation::Registry { folder, user: arguments.user.clone() },

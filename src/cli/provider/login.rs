@@ -1,8 +1,14 @@
 //! `provider login`: an agent's own sign-in, in a run whose gateway keeps the tokens.
 
-use std::{collections::BTreeMap, ffi::OsString, fs, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs,
+    net::{Ipv4Addr, TcpListener},
+    path::PathBuf,
+};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 
 use crate::cli::{
     Context,
@@ -30,6 +36,20 @@ pub fn login(context: &Context, agent: &Agent, extra: Vec<OsString>) -> Result<(
     let env = agent.variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let callback = agent.callback.filter(|_| !extra.iter().any(|word| word == "--device-auth"));
     let publish = callback.map(|port| port.to_string().parse()).transpose().map_err(anyhow::Error::msg)?;
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    ensure!(
+        std::env::split_paths(&path).any(|folder| folder.join(agent.command[0]).is_file()),
+        "{} is not on your PATH; install it first, since it does the signing in",
+        agent.command[0]
+    );
+    if let Some(port) = callback {
+        TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(|| {
+            format!(
+                "the sign-in needs port {port}; free it, or add `-- --device-auth` if {} has that",
+                agent.name
+            )
+        })?;
+    }
     let arguments =
         Run { publish: Vec::from_iter(publish), command: CommandLine { env, words }, ..Run::default() };
     note(&format!("open the link that {} shows in your browser", agent.name));

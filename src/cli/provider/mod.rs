@@ -116,7 +116,7 @@ fn list(context: &Context) -> Result<u8> {
     let entries: Vec<_> = entries.chain(logins).collect();
     let objects = entries.iter().map(|(name, variables, hosts, source)| json!({ "name": name, "env": variables, "hosts": hosts, "source": source }));
     context.print(&objects.collect::<Vec<_>>(), || match entries.is_empty() {
-        true => format!("no keys yet; `openshell provider add NAME` knows {}", Profile::BUILT_IN.join(", ")),
+        true => format!("no keys yet; `openshell provider add NAME` knows {}", Profile::known_names()),
         false => table(
             "",
             entries.iter().map(|(name, variables, hosts, source)| {

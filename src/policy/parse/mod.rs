@@ -130,6 +130,7 @@ impl<'f> Loader<'f> {
                 continue;
             }
             let mut policy = self.policy(&root);
+            self.note_unlisted_providers(&mut policy);
             if self.folder.alone {
                 policy.flags =
                     format!(" --policy {}", shell_word(&self.folder.path.join(name).to_string_lossy()));

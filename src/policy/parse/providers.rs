@@ -39,6 +39,16 @@ impl Loader<'_> {
         Some(())
     }
 
+    pub(super) fn note_unlisted_providers(&self, policy: &mut Policy) {
+        let is_unlisted = |name: &&String| policy.providers.iter().all(|listed| listed.name != **name);
+        let hosts = |name: &String| {
+            let (hosts, name) = (self.folder.providers.get(name), name.clone());
+            hosts.into_iter().flatten().map(move |(host, port)| (name.clone(), host.clone(), *port))
+        };
+        policy.unlisted_providers =
+            self.folder.with_keys.iter().filter(is_unlisted).flat_map(hosts).collect();
+    }
+
     fn add_hosts(&self, provider: &Listed, Policy { network, .. }: &mut Policy) {
         for (host, port) in self.folder.providers.get(&provider.name).into_iter().flatten() {
             let (ports, layer) = (PortSet::single(*port), self.layer);

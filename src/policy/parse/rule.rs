@@ -8,7 +8,7 @@ use crate::{
     os::paths::{RealPath, shebang},
     policy::{
         Action, Breadth, CallFilter, Globs, HostPattern, Reach, Rule,
-        call_filter::{full_ref, graphql_field, repository_name},
+        call_filter::{graphql_field, ref_pattern, repository_name},
     },
     yaml::{Fields, Node, Reader},
 };
@@ -203,7 +203,7 @@ fn calls(reader: &mut Reader, rule: &Node, fields: Fields, action: Action) -> Op
         tools: list("tools", "\"search_*\"", |text| Ok(text.into())),
         graphql: list("graphql", "query or \"mutation:createIssue\"", graphql_field),
         repos: list("repos", "\"me/app\" or \"me/*\"", repository_name),
-        refs: list("refs", "main or \"refs/tags/*\"", |text| Ok(full_ref(text))),
+        refs: list("refs", "main or \"refs/tags/*\"", ref_pattern),
     };
     let is_set = calls.map(|globs| !globs.written.is_empty());
     if [is_set.tools, is_set.graphql, is_set.refs].iter().filter(|set| **set).count() > 1

@@ -1,5 +1,6 @@
 mod deciding;
 mod editing;
+mod hints;
 mod parsing;
 
 use std::sync::Arc;

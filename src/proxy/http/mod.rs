@@ -100,7 +100,16 @@ pub(super) async fn serve_inspected(
     let limit = |session: &mut rustls::ServerConnection| session.set_buffer_limit(Some(tls::SEND_BUFFER));
     let handshake = TlsAcceptor::from(config).accept_with(Downstream::new(socket.clone(), hello), limit);
     let shaken = tokio::time::timeout(tls::HANDSHAKE_TIMEOUT, Box::pin(handshake)).await;
-    match shaken.map_err(Into::into).flatten().map(Box::new).traced("the client's TLS handshake") {
+    let shaken = shaken.map_err(Into::into).flatten().map(Box::new);
+    // A client that refuses the certificate sends an alert. One that only hangs up has exited, or lost interest.
+    let has_left = |error: &std::io::Error| {
+        use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+    };
+    if shaken.as_ref().is_err_and(has_left) {
+        return;
+    }
+    match shaken.traced("the client's TLS handshake") {
         Some(stream) => {
             let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             serve(exchange, stream, Some(socket), is_http2).await;

@@ -119,8 +119,14 @@ fn copied_presets(folder: &Folder) -> Result<String> {
             gain.section == "env" || gain.what.starts_with("read ") || gain.what.starts_with("write ")
         });
         let large: String = large.iter().map(|gain| format!("\n  {}", gain.what)).collect();
+        let guards = match converted.network.guarded.len() > policy.network.guarded.len() {
+            true => {
+                "\n  guards that keep data out of a stranger's account: `credentials: own` and `writes: project`"
+            }
+            false => "",
+        };
         bail!(
-            "{} is a copy of the preset `{preset}`, and gets none of its improvements. `extends` would add:{large}\n  \
+            "{} is a copy of the preset `{preset}`, and gets none of its improvements. `extends` would add:{guards}{large}\n  \
              {} more paths and variables, mostly for toolchains\n  and git's settings and hooks held back until you accept them, in place of read-only",
             policy.file,
             small.len()

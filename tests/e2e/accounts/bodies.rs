@@ -151,3 +151,30 @@ fn trust_shows_each_tool_and_repository_that_a_project_would_gain() {
         .says("repo stranger/loot")
         .says("repo stranger/api");
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_suggestion_allows_the_call_that_was_denied_and_no_other() {
+    let developer = Developer::new();
+    developer.policy(MCP);
+    assert_eq!(developer.statuses(&[&post(call("delete", "a")), &post(json!({"a": 1}))]), "403 403");
+    developer.here("policy suggest --apply").ok();
+    assert_eq!(developer.statuses(&[&post(call("delete", "a")), &post(call("drop", "a"))]), "200 403");
+    assert_eq!(developer.internet.requests().len(), 1);
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_run_says_that_a_call_waits_unless_nobody_could_answer() {
+    let developer = Developer::new();
+    developer.policy(MCP);
+    let send = format!("curl -sf {}", post(call("send_email", "ann")));
+    let run = developer.inside(&format!("{send}; sleep 1")).spawn();
+    developer.answer("deny");
+    run.wait().says("mcp.example.com:443 (tool send_email) waits for your answer");
+
+    developer.put("ci.yaml", MCP);
+    let unattended = developer.here(&format!("run --policy ci.yaml -- {send}")).exits(22);
+    unattended.says("remove or narrow the ask rule at ci.yaml:4");
+    assert_eq!(developer.internet.contacts(), []);
+}
