@@ -174,7 +174,8 @@ fn a_run_says_that_a_call_waits_unless_nobody_could_answer() {
     run.wait().says("mcp.example.com:443 (tool send_email) waits for your answer");
 
     developer.put("ci.yaml", MCP);
-    let unattended = developer.here(&format!("run --policy ci.yaml -- {send}")).exits(22);
+    developer.put("send.sh", &send);
+    let unattended = developer.here("run --policy ci.yaml -- sh send.sh").exits(22);
     unattended.says("remove or narrow the ask rule at ci.yaml:4");
     assert_eq!(developer.internet.contacts(), []);
 }
