@@ -29,7 +29,7 @@ pub fn snapshots(bench: &Bench) -> Result<Vec<Table>> {
             .fold(nono, Cmd::arg);
         let mut subjects = [(world.run("true"), "~/.openShell/state/history"), (nono, "~/.local/state/nono")]
             .map(|(run, state)| Ok((here(run), state)));
-        // nono refuses a tree of the larger size.
+        // nono is timed on the smaller tree alone, where each of its runs already takes seconds.
         let tools = if files > 100_000 { 1 } else { 2 };
         let results = interleave(bench.size(3, 1), &mut subjects[..tools], |(run, state)| {
             forget(state);
