@@ -13,8 +13,7 @@ static POLICY: LazyLock<Arc<Policy>> =
 
 libfuzzer_sys::fuzz_target!(|rest: &str| {
     let path = format!("/a/{rest}");
-    let probe =
-        Probe { path: Some(path.clone()), ..Probe::new("a.example".parse().unwrap()) };
+    let probe = Probe { path: Some(path.clone()), ..Probe::new("a.example".parse().unwrap()) };
     if POLICY.network.probe(&probe, false).outcome.passes() {
         assert!(tidy(path.split(['?', '#']).next().unwrap().as_ref()).starts_with("/a"));
     }
