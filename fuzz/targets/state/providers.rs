@@ -42,7 +42,13 @@ pub fn check_secret(bytes: &[u8]) {
             let key = serde_json::to_value(&secret).unwrap();
             let key = key.as_str().unwrap();
             assert!(hyper::header::HeaderValue::from_str(key).is_ok() && text.contains(key));
-            assert!(key.len() < 8 || !Supply::Stored(secret).hide(&text, " ").unwrap().contains(key));
+            assert!(
+                key.len() < 8
+                    || !Supply::Stored(secret)
+                        .hide(&openshell::credentials::Profile::default(), &text, " ")
+                        .unwrap()
+                        .contains(key)
+            );
         }
         Err(error) => assert!(!error.to_string().contains("hunter2")),
     }
