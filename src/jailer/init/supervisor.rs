@@ -81,7 +81,14 @@ impl Enrolment {
             Err(error) if self.is_required => {
                 return Err(error.context("the rules under `commands` can't be enforced here"));
             }
-            Err(error) => self.channel.answer::<()>(Err(error), &[])?,
+            Err(error) => {
+                // A short command could end the run before the gateway is told why it has no record. So this waits
+                // for the supervisor to close the pipe, which it does once it has passed the reason on.
+                let (mut closed, held_open) = std::io::pipe()?;
+                self.channel.answer::<()>(Err(error), &[held_open.as_fd()])?;
+                drop(held_open);
+                std::io::copy(&mut closed, &mut std::io::sink())?;
+            }
         }
         // Once the supervisor can read this process, so can the run's others, and they must find no descriptor of ours.
         crate::os::raw::close_others(&[]);
@@ -163,9 +170,13 @@ impl Supervisor {
         if !events[0].is_empty()
             && let Ok((enrolled, descriptors)) = self.enrolled.receive::<Result<(), String>>()
         {
-            self.listeners.extend(descriptors.into_iter().map(|listener| Rc::new(listener.into())));
-            if let Err(why) = enrolled {
-                self.outbox.push(&Observation::Unsupervised(self.failure.insert(why).clone()));
+            match enrolled {
+                Ok(()) => {
+                    self.listeners.extend(descriptors.into_iter().map(|listener| Rc::new(listener.into())))
+                }
+                Err(why) => {
+                    _ = self.outbox.push(&Observation::Unsupervised(self.failure.insert(why).clone()))
+                }
             }
         }
         // Only a signal that kills ends the wait by itself. One that has a handler, as Ctrl-C has in dash, would not.
