@@ -101,10 +101,12 @@ impl<'a> HostKeys<'a> {
     ) -> Result<Vec<Swap>> {
         let (mut swaps, home) = (Vec::new(), &self.keys.home);
         for one @ Presented { place, value } in presented {
-            let secret = match (self.key_for(place, value), self.bearer_session(one).await) {
-                (Some(key), _) => key.secret(home).await?,
-                (None, Some(session)) => session.access_token().context("the login is damaged")?.clone(),
-                (None, None) => continue,
+            let secret = if let Some(key) = self.key_for(place, value) {
+                key.secret(home).await?
+            } else if let Some(session) = self.bearer_session(one).await {
+                session.access_token().context("the login is damaged")?.clone()
+            } else {
+                continue;
             };
             if *place == KeyLocation::Sigv4 {
                 let body = body.as_deref().map_or(&[][..], |body| body);
