@@ -94,17 +94,16 @@ pub async fn ask(
 
 pub fn refuse(workload: &Workload, request: &CommandRequest, objection: Objection) -> CommandRefusal {
     let ruling = ruling(&objection);
-    let hint = match objection {
-        Objection::Rule(rule) => format!("remove or narrow the rule at {}", rule.source),
-        Objection::Rate(_) => "wait, or raise `rate` under `commands`".into(),
-        Objection::Builtin(builtin) => builtin.explanation.into(),
+    let (why, hint): (String, String) = match objection {
+        Objection::Rule(rule) => {
+            (rule.source.to_string(), format!("remove or narrow the rule at {}", rule.source))
+        }
+        Objection::Rate(_) => {
+            ("the run has started too many programs".into(), "wait, or raise `rate` under `commands`".into())
+        }
+        Objection::Builtin(builtin) => (builtin.explanation.into(), builtin.explanation.into()),
     };
     let (rule, destination) = (ruling.rule.clone(), format!("command {}", name(request)));
-    let why = match objection {
-        Objection::Rule(rule) => rule.source.to_string(),
-        Objection::Rate(_) => "the run has started too many programs".into(),
-        Objection::Builtin(builtin) => builtin.explanation.into(),
-    };
     let line = format!("denied the {destination} in sandbox {}: {rule} ({why})", workload.info.sandbox);
     let denial =
         || Denial { destination: destination.clone(), rule: rule.clone(), hint: hint.clone(), count: 1 };

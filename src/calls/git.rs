@@ -21,7 +21,7 @@ const MAX_REFS: usize = 20_000;
 const INVALID: Unreadable = Unreadable("it is not a plain list of git's ref updates");
 
 pub fn is_push(head: &Head) -> bool {
-    ends_with(head, PUSH) || head.has_media_type(PUSH_TYPE)
+    ends_with(head, PUSH) || head.headers.has_media_type(PUSH_TYPE)
 }
 
 /// What git or Git LFS would send to this path.

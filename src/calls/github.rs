@@ -134,5 +134,5 @@ fn effect_in_repository(by_method: Effect, segments: &[&str]) -> Effect {
 }
 
 fn is_among(host: &Host, names: &[&str]) -> bool {
-    matches!(host, Host::Name(name) if names.contains(&name.as_str()))
+    names.iter().any(|name| host.is_named(name))
 }

@@ -52,7 +52,7 @@ pub fn without_body(head: &Head) -> Option<Call> {
 
 /// A form in which no server could find JSON, such as one for an OAuth token.
 pub fn is_plain_form(head: &Head, body: &[u8]) -> bool {
-    head.has_media_type("application/x-www-form-urlencoded")
+    head.headers.has_media_type("application/x-www-form-urlencoded")
         && !head.headers.is_encoded()
         && body.iter().all(|byte| byte.is_ascii_graphic() && *byte != b'{')
 }

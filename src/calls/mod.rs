@@ -221,10 +221,6 @@ impl Head<'_> {
             Effect::Other
         }
     }
-
-    fn has_media_type(&self, wanted: &str) -> bool {
-        self.headers.media_types().any(|given| given.eq_ignore_ascii_case(wanted.as_bytes()))
-    }
 }
 
 /// Without its arguments, which are never logged.

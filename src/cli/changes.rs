@@ -10,12 +10,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::{Context, has_colour, local_time, note, pager::page, runs, table};
-use crate::os::text::printable_json;
 use crate::{
     history::{Change, Choice, Content, Counts, Entry, History, Record, RootChanges, Store, is_in_git},
     os::{
         paths::{RealPath, tidy},
-        text::{byte_size, printable},
+        text::{byte_size, printable, printable_json, printable_with_tabs},
     },
 };
 
@@ -245,7 +244,7 @@ fn difference(store: &Store, change: &Change, name: &str) -> io::Result<String> 
 
 fn write_diff(output: &mut dyn Write, diff: &str, colour: bool) -> io::Result<()> {
     for (number, line) in diff.split_terminator('\n').enumerate() {
-        let text = line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+        let text = printable_with_tabs(line);
         let style = match line.bytes().next().filter(|_| colour) {
             Some(_) if number < 3 => "1",
             Some(b'+') => "32",

@@ -12,7 +12,7 @@ use crate::{
     exec::Executed,
     os::{
         rotating::{Tail, older},
-        text::printable,
+        text::printable_with_tabs,
     },
     policy::Outcome,
 };
@@ -180,8 +180,7 @@ impl Printer {
         if self.is_terminal {
             let text = String::from_utf8_lossy(line);
             let text = without_colours(text.trim_end_matches(['\r', '\n']));
-            let parts: Vec<_> = text.split('\t').map(printable).collect();
-            writeln!(self.output, "{}", parts.join("\t"))?;
+            writeln!(self.output, "{}", printable_with_tabs(&text))?;
         } else {
             self.output.write_all(line)?;
         }

@@ -1,6 +1,6 @@
 //! How each agent signs in to a subscription.
 
-use crate::net::{Host, Target};
+use crate::net::Target;
 
 #[derive(Debug)]
 pub struct Agent {
@@ -109,7 +109,7 @@ impl Agent {
 }
 
 fn is_at(target: &Target, host: &str) -> bool {
-    target.port == 443 && matches!(&target.host, Host::Name(name) if name.as_str() == host)
+    target.port == 443 && target.host.is_named(host)
 }
 
 /// Whether a lenient server would take any of these readings of a path for the endpoint.

@@ -74,7 +74,7 @@ pub fn find(sent: &Sent, places: &[&KeyLocation]) -> Vec<Presented> {
     let declared = places
         .iter()
         .filter_map(|place| if let KeyLocation::Path(start) = place { Some(&**start) } else { None });
-    for start in declared.chain(is_named(sent.host, SLACK_UPLOADS.0).then_some(SLACK_UPLOADS.1)) {
+    for start in declared.chain(sent.host.is_named(SLACK_UPLOADS.0).then_some(SLACK_UPLOADS.1)) {
         let keys = sent.paths.iter().filter_map(|path| {
             let (own, rest) = path.split_at_checked(start.len())?;
             own.eq_ignore_ascii_case(start).then(|| rest.split('/').next())?
@@ -185,10 +185,6 @@ fn plain_name(name: &str) -> String {
 
 fn is_google(host: &Host) -> bool {
     matches!(host, Host::Name(name) if name.as_str().ends_with(".googleapis.com"))
-}
-
-fn is_named(host: &Host, wanted: &str) -> bool {
-    matches!(host, Host::Name(name) if name.as_str() == wanted)
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ pub enum Grant<'a> {
 impl TokenRequest {
     pub fn parse(head: &RequestHead, body: &[u8]) -> Result<Self, Unreadable> {
         let invalid = Unreadable("it is not a plain request for an OAuth token");
-        let is_json = head.headers.media_types().any(|kind| kind.eq_ignore_ascii_case(b"application/json"));
+        let is_json = head.headers.has_media_type("application/json");
         let mut parameters = Map::new();
         if !head.query().is_empty() || head.headers.is_encoded() || head.method != "POST" {
             return Err(invalid);

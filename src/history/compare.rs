@@ -4,7 +4,7 @@ use std::{io, path::Path};
 
 use super::{
     store::Store,
-    tree::{Entry, is_same, side_by_side},
+    tree::{Entry, is_folder, is_same, side_by_side},
 };
 
 /// A file, a symlink, an empty or left-out folder, or a folder whose mode has changed.
@@ -35,7 +35,6 @@ pub fn compare(
         return Ok(());
     }
     let (old, new) = (store.children(before)?, store.children(after)?);
-    let is_folder = |entry: Option<&Entry>| entry.and_then(Entry::tree).is_some();
     if is_folder(before) && is_folder(after) {
         if before.map(|entry| entry.mode) != after.map(|entry| entry.mode) {
             visit(Change { path, before, after })?;

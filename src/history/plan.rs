@@ -10,7 +10,7 @@ use super::{
     RootChanges, Snapshot,
     compare::compare,
     repository::{holds_history, is_index, is_referred_to, marks_work_under_way},
-    tree::{Entry, is_same, named, side_by_side},
+    tree::{Entry, is_folder, is_same, named, side_by_side},
 };
 
 /// What the user asked to undo.
@@ -297,8 +297,4 @@ impl Planner<'_> {
         self.plan.kept.push((path.into(), why));
         Ok(false)
     }
-}
-
-fn is_folder(entry: Option<&Entry>) -> bool {
-    entry.and_then(Entry::tree).is_some()
 }

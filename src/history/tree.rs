@@ -118,6 +118,11 @@ pub fn is_same(a: Option<&Entry>, b: Option<&Entry>) -> bool {
     }
 }
 
+/// One that was left out does not count.
+pub fn is_folder(entry: Option<&Entry>) -> bool {
+    entry.and_then(Entry::tree).is_some()
+}
+
 pub fn named<'e>(entries: &'e [Entry], name: &[u8]) -> Option<&'e Entry> {
     entries.binary_search_by(|entry| entry.name[..].cmp(name)).ok().map(|index| &entries[index])
 }

@@ -108,6 +108,10 @@ impl Headers {
             .filter_map(|value| Some(value.split(|byte| *byte == b';').next()?.trim_ascii()))
     }
 
+    pub fn has_media_type(&self, wanted: &str) -> bool {
+        self.media_types().any(|given| is_named(given, wanted))
+    }
+
     /// Whether the body is compressed.
     pub fn is_encoded(&self) -> bool {
         self.list("content-encoding").any(|coding| !is_named(coding, "identity"))

@@ -23,6 +23,11 @@ pub struct Target {
 }
 
 impl Host {
+    /// `wanted` is in lower case, with no final dot.
+    pub fn is_named(&self, wanted: &str) -> bool {
+        matches!(self, Self::Name(name) if name.as_str() == wanted)
+    }
+
     /// Whether this is `localhost` or a loopback address.
     pub fn is_loopback(&self) -> bool {
         match self {

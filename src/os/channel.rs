@@ -54,12 +54,6 @@ impl Channel {
             .filter(|channel| channel.peer().is_ok_and(|peer| peer.uid == nix::unistd::geteuid().as_raw()))
     }
 
-    /// Whether a short message can be sent without waiting.
-    pub fn has_room(&self) -> bool {
-        use rustix::event::{PollFd, PollFlags, Timespec, poll};
-        poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
-    }
-
     pub fn peer(&self) -> io::Result<Peer> {
         let peer = nix::sys::socket::getsockopt(&self.0, nix::sys::socket::sockopt::PeerCredentials)?;
         Ok(Peer { pid: peer.pid(), uid: peer.uid(), gid: peer.gid() })

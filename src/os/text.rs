@@ -16,6 +16,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// As `printable`, for a line of a file or of a program's output, whose tabs stay.
+pub fn printable_with_tabs(line: &str) -> String {
+    line.split('\t').map(printable).collect::<Vec<_>>().join("\t")
+}
+
 /// JSON in which the unsafe characters that JSON allows are escaped too.
 pub fn printable_json(value: &impl serde::Serialize) -> serde_json::Result<String> {
     let json = serde_json::to_string(value)?;

@@ -193,9 +193,11 @@ fn limits_calls_in(rule: &Rule, method: &str, path: &str) -> bool {
 
 /// Those of AWS, Google Cloud and Azure, and of AWS's containers.
 fn is_metadata_service(host: &Host) -> bool {
-    match host.to_string().parse() {
-        Ok(IpAddr::V4(address)) => matches!(address.octets(), [169, 254, 169, 254] | [169, 254, 170, 2 | 23]),
-        Ok(IpAddr::V6(address)) => address.segments()[..2] == [0xfd00, 0xec2],
-        Err(_) => host.to_string() == "metadata.google.internal",
+    match host {
+        Host::Addr(IpAddr::V4(address)) => {
+            matches!(address.octets(), [169, 254, 169, 254] | [169, 254, 170, 2 | 23])
+        }
+        Host::Addr(IpAddr::V6(address)) => address.segments()[..2] == [0xfd00, 0xec2],
+        Host::Name(_) => host.is_named("metadata.google.internal"),
     }
 }

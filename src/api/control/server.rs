@@ -67,7 +67,9 @@ impl Server {
 
     /// A run that is suspended reads nothing, and must not hold the others up.
     fn tell(&self, run: &str, notice: &Notice) {
-        if let Some(channel) = self.registered.lock().get(run).filter(|channel| channel.has_room()) {
+        if let Some(channel) =
+            self.registered.lock().get(run).filter(|channel| crate::os::is_writable(&channel.0))
+        {
             channel.send(notice, &[]).traced("telling a run of a question");
         }
     }

@@ -100,11 +100,9 @@ impl Examiner<'_> {
 
     /// For a host that takes a credential in a form.
     fn is_form(&self, head: &RequestHead) -> Result<bool, Unreadable> {
-        let has_type =
-            |wanted: &[u8]| head.headers.media_types().any(|given| given.eq_ignore_ascii_case(wanted));
-        let is_form = has_type(b"application/x-www-form-urlencoded");
-        let hides_fields = has_type(b"multipart/form-data")
-            || has_type(b"multipart/mixed")
+        let is_form = head.headers.has_media_type("application/x-www-form-urlencoded");
+        let hides_fields = head.headers.has_media_type("multipart/form-data")
+            || head.headers.has_media_type("multipart/mixed")
             || (is_form && head.headers.is_encoded());
         if hides_fields && self.needs.credentials {
             return Err(Unreadable("a multipart or compressed form may hold another's credential"));
