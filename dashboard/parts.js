@@ -29,7 +29,7 @@ const ICONS = {
 
 /** @param {string} name */
 export function icon(name) {
-  const path = svg("path", { d: ICONS[/** @type {keyof ICONS} */ (name)] });
+  const path = svg("path", { d: ICONS[/** @type {keyof typeof ICONS} */ (name)] });
   return svg("svg.icon", { viewBox: "0 0 20 20", "aria-hidden": "true" }, path);
 }
 

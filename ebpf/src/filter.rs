@@ -26,7 +26,7 @@ fn osh_egress(ctx: SkBuffContext) -> i32 {
             && is_listener(packet.destination, packet.port)
             && let Some(origin) = kernel::origin_of_packet(&ctx)
         {
-            let _ = ORIGINS.insert(packet.source, *origin, 0);
+            let _ = ORIGINS.insert(&packet.source, origin, 0);
         }
         return PASS;
     }
@@ -36,7 +36,7 @@ fn osh_egress(ctx: SkBuffContext) -> i32 {
     let sender = kernel::origin_of_packet(&ctx).map_or(Origin::default(), |origin| *origin);
     let report =
         Origin { address: packet.destination, port: packet.port, protocol: packet.source.protocol, ..sender };
-    if DROPS.output(report, 0).is_err() {
+    if DROPS.output(&report, 0).is_err() {
         kernel::count_lost();
     }
     REFUSE

@@ -21,7 +21,7 @@ fn osh_ingress(ctx: SkBuffContext) -> i32 {
         && (kernel::udp_port(0) == ANY_PORT
             || (0..UDP_PORTS).any(|index| kernel::udp_port(index) == packet.port))
     {
-        let _ = PEERS.insert(packet.source, packet.port, 0);
+        let _ = PEERS.insert(&packet.source, &packet.port, 0);
     }
     PASS
 }

@@ -6,6 +6,8 @@
 use core::{ffi::c_void, ptr};
 
 use aya_ebpf::{
+    EbpfContext,
+    bindings::__sk_buff,
     bindings::{BPF_SK_STORAGE_GET_F_CREATE, BPF_TCP_LISTEN},
     helpers::generated::{bpf_get_current_comm, bpf_setsockopt, bpf_sk_fullsock, bpf_sk_storage_get},
     programs::{SkBuffContext, SockAddrContext, SockOpsContext, SockoptContext},
@@ -84,12 +86,12 @@ pub fn use_reno(ctx: &SockOpsContext) {
 
 #[inline(always)]
 pub fn interface(ctx: &SkBuffContext) -> u32 {
-    read!(ctx.skb.skb, ifindex)
+    read!(ctx.as_ptr().cast::<__sk_buff>(), ifindex)
 }
 
 #[inline(always)]
 pub fn arrived_by(ctx: &SkBuffContext) -> u32 {
-    read!(ctx.skb.skb, ingress_ifindex)
+    read!(ctx.as_ptr().cast::<__sk_buff>(), ingress_ifindex)
 }
 
 /// Has a `getsockopt` of this option succeed. A length of 0 leaves any call the kernel's own answer.
@@ -113,7 +115,7 @@ pub fn origin_of_connection(ctx: &SockOpsContext, create: bool) -> Option<&'stat
 
 #[inline(always)]
 pub fn origin_of_packet(ctx: &SkBuffContext) -> Option<&'static mut Origin> {
-    let socket = ptr::NonNull::new(read!(ctx.skb.skb, __bindgen_anon_2.sk))?;
+    let socket = ptr::NonNull::new(read!(ctx.as_ptr().cast::<__sk_buff>(), __bindgen_anon_2.sk))?;
     // SAFETY: the pointer came from the context, and is not null.
     storage(ptr::NonNull::new(unsafe { bpf_sk_fullsock(socket.as_ptr()) })?.as_ptr().cast(), false)
 }
@@ -143,7 +145,7 @@ pub fn udp_port(index: usize) -> u16 {
 /// The second step of a handshake belongs to the listening socket.
 #[inline(always)]
 pub fn is_listening(ctx: &SkBuffContext) -> bool {
-    let socket = read!(ctx.skb.skb, __bindgen_anon_2.sk);
+    let socket = read!(ctx.as_ptr().cast::<__sk_buff>(), __bindgen_anon_2.sk);
     !socket.is_null() && read!(socket, state) == BPF_TCP_LISTEN
 }
 

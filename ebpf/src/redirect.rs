@@ -56,7 +56,7 @@ fn osh_handshake(ctx: SockOpsContext) -> u32 {
             let source =
                 Source { address: kernel::local_address(&ctx), port: ctx.local_port() as u16, protocol: TCP };
             // Without an entry the gateway resets the connection.
-            let _ = ORIGINS.insert(source, *origin, 0);
+            let _ = ORIGINS.insert(&source, origin, 0);
         }
     }
     1

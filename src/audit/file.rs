@@ -56,9 +56,9 @@ impl LogFile {
             .mode(0o600)
             .open(self.folder.join(CURRENT))?;
         // A crash may have left half a line.
-        let mut last = [b'\n'];
+        let mut last = *b"\n";
         file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
-        if last != [b'\n'] {
+        if last != *b"\n" {
             file.write_all(b"\n")?;
         }
         Ok(file)

@@ -66,7 +66,7 @@ impl Capture for EbpfCapture {
         for port in ports.ranges().iter().cloned().flatten() {
             bits[usize::from(port / 8)] |= 1 << (port % 8);
         }
-        Ok(self.host_ports.lock().set(0, bits, 0)?)
+        Ok(self.host_ports.lock().set(0, &bits, 0)?)
     }
 
     fn drop_signal(&self) -> io::Result<OwnedFd> {

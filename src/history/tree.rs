@@ -141,7 +141,7 @@ pub fn side_by_side<const N: usize>(
 }
 
 pub fn encode(entries: &[Entry]) -> Vec<u8> {
-    postcard::to_allocvec(entries).expect("a tree is plain data")
+    postcard::to_vec(entries).expect("a tree is plain data")
 }
 
 /// Refuses a name that would lead out of its folder.

@@ -10,11 +10,15 @@ pub struct PortSet(Vec<RangeInclusive<u16>>);
 
 impl PortSet {
     pub fn all() -> Self {
-        Self(vec![1..=u16::MAX])
+        Self::from_range(1..=u16::MAX)
     }
 
     pub fn single(port: u16) -> Self {
-        Self(vec![port..=port])
+        Self::from_range(port..=port)
+    }
+
+    fn from_range(range: RangeInclusive<u16>) -> Self {
+        Self(vec![range])
     }
 
     /// Reads `443` or `8000-8100`.

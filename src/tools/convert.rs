@@ -28,7 +28,7 @@ const LISTS: [[&str; 2]; 5] = [
 
 /// The preset that a policy was copied from: the likest, if the policy has kept more than half of its rules.
 pub fn origin(policy: &Policy) -> Option<&'static str> {
-    let own = Some(terms(policy)).filter(|_| policy.extends.is_none())?;
+    let own = policy.extends.is_none().then(|| terms(policy))?;
     let likeness = |(name, text): &(&'static str, &str)| {
         let theirs = terms(load(text)?.as_ref());
         let shared = own.intersection(&theirs).count();

@@ -63,8 +63,8 @@ pub fn append(text: &str, keys: &[&str], items: &[Item]) -> Option<String> {
         (Value::Null, None) => after_line(text, text.len(), &block(0)),
         (_, Some(key)) if is_empty && !in_flow => {
             // The parser may put a value that was left out anywhere.
-            let written = Some(start..end)
-                .filter(|_| node.flow || ["~", "null"].contains(&&*text[start..end].to_lowercase()));
+            let is_written = node.flow || ["~", "null"].contains(&&*text[start..end].to_lowercase());
+            let written = is_written.then_some(start..end);
             let text = written.map_or(text.into(), |range| {
                 [text[..range.start].trim_end_matches(' '), &text[range.end..]].concat()
             });

@@ -55,8 +55,7 @@ fn node_fetches_and_opens_a_websocket() {
             console.log(body.trim(), await echo(host));
         }"#;
     lab.write("client.mjs", script);
-    // Node 20 keeps WebSocket behind this switch, which later versions accept and ignore.
-    let node = lab.run("env NODE_EXTRA_CA_CERTS=ca.pem node --experimental-websocket client.mjs");
+    let node = lab.run("env NODE_EXTRA_CA_CERTS=ca.pem node client.mjs");
     assert_eq!(node.ok(), format!("{HELLO} echoed\nrefused refused"));
     assert_only_good_passed(&lab, 443);
 }

@@ -9,10 +9,11 @@ use anyhow::{Context, Result};
 use crate::shell;
 
 /// The versions that docs/agents.md describes.
-const PACKAGES: [&str; 4] = [
+const PACKAGES: [&str; 5] = [
+    "opencode-ai@1.19.6",
     "openclaw@2026.9.6",
-    "@anthropic-ai/claude-code@2.1.358",
-    "@openai/codex@0.177.4",
+    "@anthropic-ai/claude-code@2.1.361",
+    "@openai/codex@0.182.0",
     "@google/gemini-cli@0.72.0",
 ];
 const SDKS: [&str; 4] =
@@ -59,6 +60,6 @@ fn add(prefix: &Path, stamp: &str, packages: &[&str]) -> Result<()> {
     let path = env::join_paths([prefix.join("bin")].into_iter().chain(env::split_paths(&path)))?;
     let mut npm = Command::new(prefix.join("bin/npm"));
     npm.env("PATH", path).args(["install", "--global", "--no-audit", "--no-fund", "--prefix"]).arg(prefix);
-    shell::run(npm.arg("--allow-scripts=bun,openclaw,@anthropic-ai/claude-code").args(packages))?;
+    shell::run(npm.arg("--allow-scripts=bun,openclaw,opencode-ai,@anthropic-ai/claude-code").args(packages))?;
     Ok(fs::write(stamp, wanted)?)
 }

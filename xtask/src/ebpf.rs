@@ -11,25 +11,26 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{read, run, workspace};
 
 /// Another compiler would give other bytes.
-const RUST: &str = "1.95.0";
+const RUST: &str = "1.100.1";
 const LINKER: &str = "0.13.0";
-const LLVM: &str = "/usr/lib/llvm-22/bin";
 const OBJECT: &str = "src/jailer/ebpf/programs.o";
 
 /// Writes the object or, with `check`, lints the programs and fails if the committed object differs.
 pub fn build(check: bool) -> Result<()> {
     let root = workspace();
     ensure!(read(Command::new("rustc").arg("-V"))?.contains(RUST), "the kernel programs need Rust {RUST}");
-    let tools = env::home_dir().context("no home folder")?.join(".cache/openshell-build");
-    let path = format!("{}/bin:{LLVM}:{}", tools.display(), env::var("PATH")?);
-    install_linker(&tools, &path)?;
-    let library = install_library(&tools)?;
+    let sysroot = PathBuf::from(read(Command::new("rustc").arg("--print=sysroot"))?.trim());
+    let path = format!("{}:{}", install_linker(&sysroot)?.display(), env::var("PATH")?);
+    let library = sysroot.join("lib/rustlib/src/rust/library");
+    if !library.exists() {
+        run(Command::new("rustup").args(["component", "add", "rust-src"]))?;
+    }
 
     let mut flags = vec!["-Clink-arg=--btf".to_owned(), "-Ctarget-cpu=v3".to_owned()];
     let cargo_home =
         env::var_os("CARGO_HOME").map(PathBuf::from).or(env::home_dir().map(|home| home.join(".cargo")));
     let registries = fs::read_dir(cargo_home.context("no cargo home")?.join("registry/src"))?;
-    for folder in registries.flatten().map(|entry| entry.path()).chain([library.clone(), root.to_owned()]) {
+    for folder in registries.flatten().map(|entry| entry.path()).chain([library, root.to_owned()]) {
         flags.push(format!("--remap-path-prefix={}=/build", folder.display()));
     }
     let cargo = |verb: &str| {
@@ -39,7 +40,6 @@ pub fn build(check: bool) -> Result<()> {
             .args([verb, "--release", "--locked", "--target=bpfel-unknown-none", "-Zbuild-std=core"])
             .env("PATH", &path)
             .env("RUSTC_BOOTSTRAP", "1")
-            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &library)
             .env("CARGO_TARGET_DIR", root.join("ebpf/target"))
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
         command
@@ -48,7 +48,10 @@ pub fn build(check: bool) -> Result<()> {
 
     let linked = root.join("ebpf/target/bpfel-unknown-none/release/openshell-ebpf");
     let stripped = linked.with_extension("o");
-    run(Command::new(format!("{LLVM}/llvm-objcopy")).arg("--strip-debug").args([&linked, &stripped]))?;
+    let host_library = read(Command::new("rustc").arg("--print=target-libdir"))?;
+    run(Command::new(Path::new(host_library.trim()).with_file_name("bin/rust-objcopy"))
+        .arg("--strip-debug")
+        .args([&linked, &stripped]))?;
     let object = fs::read(stripped)?;
     if !check {
         return Ok(fs::write(root.join(OBJECT), object)?);
@@ -59,29 +62,21 @@ pub fn build(check: bool) -> Result<()> {
     Ok(())
 }
 
-fn install_linker(tools: &Path, path: &str) -> Result<()> {
-    crate::packages::install(&["llvm-22-dev", "libpolly-22-dev"])?;
-    if !tools.join("bin/bpf-linker").exists() {
-        let features = ["--no-default-features", "--features=llvm-22"];
+/// The linker has to read the compiler's bitcode, so it is built against the compiler's own LLVM. Returns its folder.
+fn install_linker(sysroot: &Path) -> Result<PathBuf> {
+    let home = env::home_dir().context("no home folder")?;
+    let prefix = home.join(format!(".cache/openshell-build/bpf-linker-{LINKER}-rust-{RUST}"));
+    if !prefix.join("bin/bpf-linker").exists() {
+        let is_llvm = |file: &fs::DirEntry| file.file_name().as_encoded_bytes().starts_with(b"libLLVM.so.");
+        let llvm =
+            fs::read_dir(sysroot.join("lib"))?.flatten().find(is_llvm).context("rustc has no libLLVM")?;
+        // It is linked by the plain name, and loaded by the full one.
+        fs::create_dir_all(prefix.join("lib"))?;
+        for name in ["libLLVM.so".into(), llvm.file_name()] {
+            run(Command::new("ln").arg("-sf").args([llvm.path(), prefix.join("lib").join(name)]))?;
+        }
         let install = ["install", "bpf-linker", "--locked", "--version", LINKER, "--root"];
-        run(Command::new("cargo").env("PATH", path).args(install).arg(tools).args(features))?;
+        run(Command::new("cargo").env("LLVM_PREFIX", &prefix).args(install).arg(&prefix))?;
     }
-    Ok(())
-}
-
-/// Finds the standard library's source, from rustup or else from conda-forge.
-fn install_library(tools: &Path) -> Result<PathBuf> {
-    let sysroot = PathBuf::from(read(Command::new("rustc").arg("--print=sysroot"))?.trim());
-    let conda = tools.join("rust-src");
-    let find = || {
-        [&sysroot, &conda]
-            .into_iter()
-            .map(|prefix| prefix.join("lib/rustlib/src/rust/library"))
-            .find(|p| p.exists())
-    };
-    if find().is_none() && run(Command::new("rustup").args(["component", "add", "rust-src"])).is_err() {
-        let create = ["create", "-y", "-q", "--no-deps", "-c", "conda-forge", "-p"];
-        run(Command::new("micromamba").args(create).arg(&conda).arg(format!("rust-src={RUST}")))?;
-    }
-    find().context("rust-src is not installed")
+    Ok(prefix.join("bin"))
 }

@@ -95,7 +95,7 @@ pub fn install(
         .map(|own| (*own, abi::OWN))
         .chain(localhost.map(|address| (address, abi::LOCALHOST)))
     {
-        local.insert(to_abi(address), kind, 0).context("it has more than 60 addresses")?;
+        local.insert(&to_abi(address), &kind, 0).context("it has more than 60 addresses")?;
     }
     // Those of a jailer that died keep the container closed until ours are in place.
     let earlier = if container { loaded() } else { Vec::new() };
@@ -109,7 +109,7 @@ pub fn install(
     let mut sockets =
         SkStorage::try_from(ebpf.map_mut("SOCKETS").context("the eBPF object has no map SOCKETS")?)?;
     sort(&mut |socket| {
-        Ok(sockets.insert(socket, abi::Origin { protocol: abi::INBOUND, ..Default::default() }, 0)?)
+        Ok(sockets.insert(socket, &abi::Origin { protocol: abi::INBOUND, ..Default::default() }, 0)?)
     })?;
     let map = |name| match ebpf.map(name) {
         Some(Map::LruHashMap(map) | Map::Array(map) | Map::RingBuf(map) | Map::PerCpuArray(map)) => {

@@ -163,7 +163,7 @@ fn apply(step: &Step, index: usize, source: Option<OwnedFd>, plan: &Plan) -> Res
     if step.action == Entry::Proc && plan.account.uid == 0 {
         seal_proc(path)?;
     }
-    Ok(Some(mount).filter(|_| step.action == Entry::Sealed))
+    Ok((step.action == Entry::Sealed).then_some(mount))
 }
 
 /// As their owner, uid 0 could write the sysctls, and change the modes of files that every /proc shares.

@@ -47,7 +47,7 @@ pub fn disarmed(loader: &Path, home: &Home) -> Result<PathBuf> {
         let size = size_of::<elf::ProgramHeader64<Endianness>>();
         let at = header.e_phoff(endian) as usize + size * spare.context("it has no spare program header")?;
         bytes[at..at + size].fill(0);
-        bytes[at..at + 4].copy_from_slice(&elf::PT_INTERP.to_ne_bytes());
+        bytes[at..at + 4].copy_from_slice(&elf::PT_INTERP.0.to_ne_bytes());
         Ok(bytes)
     })
 }
