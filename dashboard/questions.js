@@ -9,7 +9,7 @@ import { code, reason, toast } from "./parts.js";
 /** @import { Question } from "./types.js" */
 /** @typedef {{question: Question, seen: number, menu: HTMLSelectElement, notification?: Notification}} Held */
 
-const SCOPES = { once: "This once", run: "For this run", always: "Always (writes a rule)" };
+const SCOPES = { once: "This once", run: "For this run", project: "For this project", always: "Always (writes a rule)" };
 const CARDS = 5;
 /** A program can withdraw one question to slide another under the pointer, so a card that moved waits. */
 const SETTLING = 600;
@@ -40,7 +40,7 @@ export async function refreshQuestions() {
   for (const question of questions) {
     const known = held.get(question.id) ?? {
       seen: now(),
-      menu: scopeMenu(),
+      menu: scopeMenu(question),
       notification: notify(question),
     };
     held.set(question.id, { ...known, question });
@@ -113,30 +113,36 @@ function countdown({ question, seen }) {
 /** @param {Question} question */
 function wording(question) {
   const { trigger, request, overrides, calls, why, sandbox, exe, waiting, command, folder } = question;
-  const count = plural(waiting, command ? "command" : "connection");
-  const about = [sandbox, exe, folder && `in ${folder}`, `${count} held`, "denied if nobody answers"];
+  const isRequest = question.reason !== undefined;
+  const count = !isRequest && `${plural(waiting, command ? "command" : "connection")} held`;
+  const about = [sandbox, exe, folder && `in ${folder}`, count, "denied if nobody answers"];
   return [
     h(
       "p",
       {},
       h("strong", {}, trigger || "A program"),
-      command ? " wants to run " : " wants to reach ",
-      command ? h("code.command", { tabindex: 0 }, command) : h("strong", {}, hostAndPort(question)),
+      command ? " wants to run " : question.file ? " wants to use " : " wants to reach ",
+      command ? h("code.command", { tabindex: 0 }, command) : h("strong", {}, subject(question)),
       request && h("span", {}, " ", code(`${[request[0], ...overrides].join(" as ")} ${request[1]}`)),
     ),
     calls.length > 0 && h("p", {}, h("code.command", { tabindex: 0 }, calls.join("\n"))),
     why && h("p", {}, `Asked because ${why}.`),
+    question.reason && h("p", {}, "In the agent's own words: ", h("q", {}, question.reason)),
     h("small", {}, about.filter(Boolean).join(" · ")),
   ];
 }
 
 /** @param {Question} question */
 function subject(question) {
+  if (question.file) return `${question.file} (${question.mode})`;
   return question.command ?? hostAndPort(question);
 }
 
-function scopeMenu() {
-  const options = Object.entries(SCOPES).map(([value, label]) => h("option", { value }, label));
+/** @param {Question} question */
+function scopeMenu(question) {
+  // A request holds no connection that could be let through once.
+  const scopes = Object.entries(SCOPES).filter(([scope]) => scope !== "once" || question.reason === undefined);
+  const options = scopes.map(([value, label]) => h("option", { value }, label));
   return /** @type {HTMLSelectElement} */ (h("select", { "aria-label": "For how long" }, ...options));
 }
 

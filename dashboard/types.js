@@ -112,6 +112,9 @@
  * @property {string} [folder]
  * @property {[string, string] | null} request
  * @property {string[]} overrides
+ * @property {string} [file] The path that is asked for.
+ * @property {string} [mode]
+ * @property {string} [reason] That of an `openshell request`.
  * @property {string[]} calls Tools, GraphQL fields or refs, with their arguments.
  * @property {string} why The reason of a guard that asks.
  * @property {string} sandbox

@@ -74,6 +74,17 @@ pub fn local_address(ctx: &SockOpsContext) -> Address {
     if read!(c, family) == AF_INET { v4 } else { v6 }
 }
 
+#[inline(always)]
+pub fn remote_port(ctx: &SockOpsContext) -> u16 {
+    u32::from_be(read!(ctx.ops, remote_port)) as u16
+}
+
+/// The old state and the new one.
+#[inline(always)]
+pub fn state_change(ctx: &SockOpsContext) -> (u32, u32) {
+    (read!(ctx.ops, __bindgen_anon_1.args[0]), read!(ctx.ops, __bindgen_anon_1.args[1]))
+}
+
 /// Reno is always built in, and does not pace.
 #[inline(always)]
 pub fn use_reno(ctx: &SockOpsContext) {

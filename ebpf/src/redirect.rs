@@ -2,7 +2,8 @@
 
 use aya_ebpf::{
     bindings::{
-        BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB, BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB, BPF_SOCK_OPS_TCP_CONNECT_CB,
+        BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB, BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB, BPF_SOCK_OPS_STATE_CB,
+        BPF_SOCK_OPS_STATE_CB_FLAG, BPF_SOCK_OPS_TCP_CONNECT_CB, BPF_TCP_CLOSE, BPF_TCP_SYN_SENT,
     },
     helpers::bpf_get_current_pid_tgid,
     macros::{cgroup_sock_addr, sock_ops},
@@ -10,8 +11,10 @@ use aya_ebpf::{
 };
 
 use crate::{
-    HOST_PORTS, ORIGINS, PASS, REFUSE,
-    abi::{Address, INBOUND, LISTENER_PORT, LISTENER_V4, LISTENER_V6, LOCALHOST, OWN, Source, TCP, UDP},
+    DROPS, HOST_PORTS, ORIGINS, PASS, REFUSE,
+    abi::{
+        Address, INBOUND, LISTENER_PORT, LISTENER_V4, LISTENER_V6, LOCALHOST, OWN, Origin, Source, TCP, UDP,
+    },
     is_docker_resolver, is_listener, is_v4, kernel,
 };
 
@@ -59,7 +62,26 @@ fn osh_handshake(ctx: SockOpsContext) -> u32 {
             let _ = ORIGINS.insert(&source, origin, 0);
         }
     }
+    if op == BPF_SOCK_OPS_TCP_CONNECT_CB
+        && !kernel::is_container()
+        && kernel::origin_of_connection(&ctx, false).is_none()
+    {
+        let _ = ctx.set_cb_flags(BPF_SOCK_OPS_STATE_CB_FLAG as i32);
+    } else if op == BPF_SOCK_OPS_STATE_CB {
+        report_if_refused(&ctx);
+    }
     1
+}
+
+/// For a connection that stays inside. The program may have meant a server of the host's.
+#[inline(always)]
+fn report_if_refused(ctx: &SockOpsContext) {
+    let _ = ctx.set_cb_flags(0);
+    if kernel::state_change(ctx) == (BPF_TCP_SYN_SENT, BPF_TCP_CLOSE) {
+        // On loopback, the address that it came from is the one that it went to.
+        let (address, port) = (kernel::local_address(ctx), kernel::remote_port(ctx));
+        let _ = DROPS.output(&Origin { address, port, protocol: TCP, ..Origin::default() }, 0);
+    }
 }
 
 #[inline(always)]

@@ -30,7 +30,7 @@ providers:
 filesystem:
   default: deny
   project: r
-  setup: [git, registries, programs, shell]
+  setup: [git, registries, programs, shell, agents]
   allow:
     # Programs and toolchains, where you have them. What a run installs there stays its own.
     - { path: "~/.local/bin", mode: overlay, optional: true }

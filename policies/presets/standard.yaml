@@ -23,4 +23,4 @@ providers:
 
 filesystem:
   project: rw
-  setup: [git, signing, registries, programs, shell]
+  setup: [git, signing, registries, programs, shell, agents]

@@ -63,6 +63,16 @@ pub struct RunStatus {
     /// Since this gateway began to serve it.
     #[serde(default)]
     pub denials: u64,
+    /// The parts of its policy that have changed, and that only a new run would take on.
+    #[serde(default)]
+    pub stale: Vec<String>,
+}
+
+impl RunStatus {
+    pub fn staleness(&self) -> Option<String> {
+        (!self.stale.is_empty())
+            .then(|| format!("stale: changes to {} apply only to a new run", self.stale.join(", ")))
+    }
 }
 
 impl Status {
@@ -146,6 +156,7 @@ fn run(workload: &Workload) -> RunStatus {
         audit: info.audit,
         started: info.started,
         connections: workload.connection_count(),
+        stale: workload.stale_parts(&workload.policy()).into_iter().map(String::from).collect(),
         denials: workload.tally.lock().summary().denied(),
     }
 }

@@ -21,7 +21,8 @@ use crate::{
     calls::Call,
     credentials::Redactor,
     net::Target,
-    policy::{Builtin, Rule},
+    policy::{Access, Builtin, Rule},
+    workload::RunInfo,
 };
 
 /// Waiting at once, for each run.
@@ -43,6 +44,9 @@ pub struct Question {
     /// Why a guard asks. It is empty where a rule does.
     #[serde(default)]
     pub why: String,
+    /// For an `openshell request`: why, in the program's own words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     pub sandbox: String,
     pub run: String,
     pub trigger: String,
@@ -72,6 +76,11 @@ pub struct Contents {
 pub enum About {
     Connection(#[serde(with = "host_and_port")] Target),
     Command(HeldCommand),
+    /// `file` is as a policy would write it.
+    File {
+        file: String,
+        mode: Access,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -98,6 +107,8 @@ pub enum Scope {
     Once,
     /// Until the run ends
     Run,
+    /// Write the rule to the project's file
+    Project,
     /// Write the rule
     Always,
 }
@@ -112,7 +123,7 @@ pub struct Approvals {
 }
 
 /// One connection's place at a question.
-pub(super) struct Ticket {
+pub struct Ticket {
     /// Set for the connection that raised the question.
     pub raised: Option<Question>,
     answer: watch::Receiver<Option<bool>>,
@@ -140,17 +151,41 @@ struct Topic {
 }
 
 impl Question {
+    /// One with no details, which `Approvals::join` gives its id and its end.
+    pub fn new(about: About, info: &RunInfo, trigger: String, exe: String) -> Self {
+        let (request, overrides, calls, why, reason, rule, contents) = Default::default();
+        let (sandbox, run, expires) = (info.sandbox.to_string(), info.id.clone(), Timestamp::now());
+        Self {
+            id: 0,
+            about,
+            request,
+            overrides,
+            calls,
+            why,
+            reason,
+            sandbox,
+            run,
+            trigger,
+            exe,
+            expires,
+            waiting: 1,
+            rule,
+            contents,
+        }
+    }
+
     /// Such as `POST as DELETE /repos/a`, where the question is about one HTTP request.
     pub fn request_line(&self) -> Option<String> {
         let overrides: String = self.overrides.iter().map(|method| format!(" as {method}")).collect();
         self.request.as_ref().map(|(method, path)| format!("{method}{overrides} {path}"))
     }
 
-    /// In a few words, without a call's arguments.
+    /// In a few words, without a call's or a command's arguments.
     pub fn subject(&self) -> String {
         let calls = self.contents.iter().flat_map(|contents| &contents.asking);
         let call = calls.map(|(call, _)| call).find(|call| call.is_named()).map(ToString::to_string);
         match call.or(self.request_line()) {
+            _ if matches!(self.about, About::Command(_)) => "a command".into(),
             Some(detail) => format!("{} ({})", self.about, detail.chars().take(200).collect::<String>()),
             None => self.about.to_string(),
         }
@@ -161,6 +196,7 @@ impl Question {
         if let About::Command(held) = &mut self.about {
             held.command = std::mem::take(&mut held.redacted);
         }
+        self.reason = self.reason.map(|reason| Redactor::default().line(&reason));
         Self { calls: Redactor::default().words(&self.calls), ..self }
     }
 
@@ -184,6 +220,7 @@ impl std::fmt::Display for About {
         match self {
             Self::Connection(target) => target.fmt(f),
             Self::Command(held) => f.write_str(&held.command),
+            Self::File { file, mode } => write!(f, "{file} ({mode})"),
         }
     }
 }
@@ -223,12 +260,12 @@ impl Approvals {
         self.standing.lock().retain(|topic, _| topic.run != run);
     }
 
-    pub(super) fn standing_answer(&self, question: &Question) -> Option<Result<(), Builtin>> {
+    pub fn standing_answer(&self, question: &Question) -> Option<Result<(), Builtin>> {
         self.standing.lock().get(&question.topic()).map(|allow| allow.then_some(()).ok_or(Builtin::DECLINED))
     }
 
     /// Joins the question that is the same as this one, or raises it.
-    pub(super) fn join(&self, mut question: Question, timeout: Duration) -> Result<Ticket, Builtin> {
+    pub fn join(&self, mut question: Question, timeout: Duration) -> Result<Ticket, Builtin> {
         let (mut all, topic) = (self.live(), question.topic());
         let of_run = || all.values().filter(|pending| pending.question.run == question.run);
         // Two calls of a tool do its work twice, so each is its own question.

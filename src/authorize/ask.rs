@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 use super::{About, Approvals, Contents, Question, record};
 use crate::{
     calls::{Call, Effect, Kind},
@@ -83,9 +81,9 @@ async fn question(
     let info = &connection.workload.info;
     let line = request.line().filter(|_| asking.inspect);
     let executable = connection.executables().await.and_then(|chain| chain.first()?.to_str());
+    let (about, trigger) =
+        (About::Connection(request.target().clone()), connection.process().trigger.clone());
     Question {
-        id: 0,
-        about: About::Connection(request.target().clone()),
         request: line.map(|line| (line.method.clone(), line.path.sent.clone())),
         overrides: line.map(|line| line.overrides.clone()).unwrap_or_default(),
         calls: shown.chain(more).collect(),
@@ -95,14 +93,9 @@ async fn question(
             .find_map(|(_, guard)| *guard)
             .map_or("", |guard| guard.explanation)
             .into(),
-        sandbox: info.sandbox.to_string(),
-        run: info.id.clone(),
-        trigger: connection.process().trigger.clone(),
-        exe: executable.unwrap_or_default().into(),
-        expires: Timestamp::now(),
-        waiting: 1,
         rule: if let Reason::Rule(rule) = &asking.reason { Some(rule.clone()) } else { None },
         contents: Some(contents.into()),
+        ..Question::new(about, info, trigger, executable.unwrap_or_default().into())
     }
 }
 

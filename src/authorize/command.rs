@@ -1,7 +1,5 @@
 //! Decides a command, asks a person if the policy says so, and records a refusal.
 
-use jiff::Timestamp;
-
 use super::{About, Approvals, HeldCommand, Question};
 use crate::{
     audit::{CommandRuling, Event, Payload, Ruling},
@@ -154,20 +152,5 @@ fn question(workload: &Workload, request: &CommandRequest, rule: &CommandRule) -
         words,
         redacted: request.redacted.clone(),
     };
-    Question {
-        id: 0,
-        about: About::Command(held),
-        request: None,
-        overrides: Vec::new(),
-        calls: Vec::new(),
-        why: String::new(),
-        sandbox: workload.info.sandbox.to_string(),
-        run: workload.info.id.clone(),
-        trigger: request.caller.clone(),
-        exe: request.exe.clone(),
-        expires: Timestamp::now(),
-        waiting: 1,
-        rule: None,
-        contents: None,
-    }
+    Question::new(About::Command(held), &workload.info, request.caller.clone(), request.exe.clone())
 }

@@ -9,8 +9,8 @@ use crate::{
     capture::Process,
     net::{Host, Protocol, Target},
     os::text::clipped,
-    policy::{Builtin, Credential, Decision, LOGGED_PATH, Outcome, Reason, Request},
-    workload::{Connection, Denial, Workload},
+    policy::{Builtin, Credential, Decision, Ecosystem, LOGGED_PATH, Outcome, Reason, Request},
+    workload::{Connection, Denial, RunKind, Workload},
 };
 
 /// What a decision was about.
@@ -91,7 +91,9 @@ pub fn deny(workload: &Workload, process: &Process, subject: Subject, reason: Re
     });
     let inspect = request.is_some() && target.as_ref().is_some_and(|target| policy.reads_requests(target));
     decision(workload, process, subject, &Decision { inspect, ..Decision::denied(reason.clone()) });
-    Refusal { target, request, reason, policy, sandbox: workload.info.sandbox.clone() }
+    let (sandbox, ecosystem) = (workload.info.sandbox.clone(), Ecosystem::of_command(&process.command));
+    let can_request = workload.info.kind == RunKind::Command && !workload.info.is_unattended;
+    Refusal { target, request, reason, policy, sandbox, ecosystem, can_request }
 }
 
 pub fn decision(workload: &Workload, process: &Process, subject: Subject, decision: &Decision) {
@@ -101,7 +103,8 @@ pub fn decision(workload: &Workload, process: &Process, subject: Subject, decisi
         let ruling = ruling(workload, &attempt, &subject, decision);
         (attempt, ruling)
     };
-    if decision.outcome == Outcome::Deny {
+    let is_quiet = matches!(&decision.reason, Reason::Rule(rule) if rule.is_quiet);
+    if decision.outcome == Outcome::Deny && !is_quiet {
         let destination = (subject.host.cloned().map_err(String::from), subject.port, subject.protocol);
         workload.tally.lock().add_denial(destination, || {
             let (attempt, Ruling { rule, hint, .. }) = describe();
@@ -193,7 +196,13 @@ fn attempt(process: &Process, subject: &Subject) -> Attempt {
 /// The subject has the method and the path in full, which the attempt may have cut short.
 fn ruling(workload: &Workload, attempt: &Attempt, subject: &Subject, decision: &Decision) -> Ruling {
     let Decision { outcome, reason, .. } = decision;
-    let hint = || workload.policy().hint(attempt.target().as_ref(), subject.request, subject.call, reason);
+    let hint = || {
+        let (policy, target) = (workload.policy(), attempt.target());
+        let for_packages = target.as_ref().and_then(|target| {
+            policy.ecosystem_hint(Ecosystem::of_command(attempt.command.as_deref()?)?, target, reason)
+        });
+        for_packages.unwrap_or_else(|| policy.hint(target.as_ref(), subject.request, subject.call, reason))
+    };
     Ruling {
         outcome: *outcome,
         rule: reason.label(),

@@ -5,7 +5,8 @@ use std::{fmt, sync::Arc};
 use crate::{
     calls::Call,
     net::Target,
-    policy::{Policy, Reason},
+    os::text::shell_word,
+    policy::{Ecosystem, Policy, Reason},
 };
 
 /// A denial that has been logged. It displays as the body of a 403.
@@ -16,6 +17,10 @@ pub struct Refusal {
     pub(super) policy: Arc<Policy>,
     /// The policy has no name once its sandbox has been removed.
     pub(super) sandbox: Arc<str>,
+    /// Set if the program that was refused is a package manager.
+    pub(super) ecosystem: Option<Ecosystem>,
+    /// Whether `openshell request` works where that program is.
+    pub(super) can_request: bool,
 }
 
 pub(super) struct RefusedRequest {
@@ -45,7 +50,22 @@ impl fmt::Display for Refusal {
             writeln!(f, "Cause: {}", request.detail)?;
         }
         let line = request.map(|request| (request.method.as_str(), request.path.as_str()));
-        match self.policy.hint(self.target.as_ref(), line, call, &self.reason) {
+        let is_unlisted = |target: &&Target| {
+            matches!(self.reason, Reason::Default(..)) && !self.policy.reads_requests(target)
+        };
+        let for_packages = self
+            .target
+            .as_ref()
+            .and_then(|target| self.policy.ecosystem_hint(self.ecosystem?, target, &self.reason));
+        if let Some(target) = self.target.as_ref().filter(is_unlisted).filter(|_| self.can_request) {
+            writeln!(
+                f,
+                "To ask its owner, from inside: openshell request {} REASON",
+                shell_word(&target.to_string())
+            )?;
+        }
+        match for_packages.unwrap_or_else(|| self.policy.hint(self.target.as_ref(), line, call, &self.reason))
+        {
             hint if matches!(self.reason, Reason::Builtin(builtin) if builtin.explanation == hint) => Ok(()),
             hint => writeln!(f, "Its owner can allow it, outside the sandbox: {hint}"),
         }

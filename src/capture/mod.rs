@@ -37,7 +37,7 @@ pub trait Capture: Send + Sync {
     /// A descriptor that becomes readable when `next_drop` has something.
     fn drop_signal(&self) -> io::Result<OwnedFd>;
 
-    /// The next packet that was dropped.
+    /// The next packet that was dropped, or the next TCP connection to loopback that found no server.
     fn next_drop(&self) -> Option<Origin>;
 
     /// How many drops have gone unreported since the last call.

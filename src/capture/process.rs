@@ -236,6 +236,10 @@ fn takes_code(word: &str) -> bool {
 fn name(words: &[String]) -> &str {
     script(words)
         .or(words.first().map(String::as_str))
+        // npm puts its whole command line in the first word, as in `npm view @scope/name`.
+        .map(|word| {
+            word.split_once(' ').filter(|(first, _)| !first.contains('/')).map_or(word, |(first, _)| first)
+        })
         .map_or("", |word| base(word).trim_start_matches('-').trim())
 }
 

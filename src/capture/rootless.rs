@@ -141,6 +141,8 @@ pub fn origin_of_packet(packet: &[u8]) -> Option<Origin> {
     let protocol = protocol_of(number.into());
     let (source_port, port) = match protocol {
         Protocol::Udp => (word(0), word(2)),
+        // It is the kernel's refusal of a connection, and so comes from the port that was wanted.
+        Protocol::Tcp => (None, word(0)),
         // An echo request's identifier is the port of its socket.
         Protocol::Icmp => (word(4), None),
         _ => (None, None),

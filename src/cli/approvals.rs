@@ -12,6 +12,7 @@ use crate::{
 pub fn dispatch(context: &Context, command: Approvals) -> Result<u8> {
     let (allow, answer) = match command {
         Approvals::List => return list(context),
+        Approvals::Watch => return super::watch::watch(context),
         Approvals::Allow(answer) => (true, answer),
         Approvals::Deny(answer) => (false, answer),
     };
@@ -21,15 +22,30 @@ pub fn dispatch(context: &Context, command: Approvals) -> Result<u8> {
         scope: answer.scope(),
     })?;
     context.print(&question, || {
-        let lasts = match answer.scope() {
-            Scope::Once => "this once",
-            Scope::Run => "for the rest of the run",
-            Scope::Always => "by a new rule for just this, which `openshell policy show` lists",
-        };
         let lines = question.request_line().into_iter().chain(question.calls.iter().cloned());
         let lines: String = lines.map(|line| format!("\n    {}", printable(&line))).collect();
-        format!("{} {}, {lasts}{lines}", if allow { "allowed" } else { "denied" }, question.about)
+        outcome(&question, allow, answer.scope()) + &lines
     })
+}
+
+/// What an answer has done, in a line.
+pub(super) fn outcome(question: &Question, allow: bool, scope: Scope) -> String {
+    let lasts = match scope {
+        // A request holds no connection, so its answer is for those that follow.
+        Scope::Once if !(allow && question.reason.is_some()) => "this once",
+        Scope::Once | Scope::Run => "for the rest of the run",
+        Scope::Project => "by a new rule in the project's .openshell.yaml",
+        Scope::Always => "by a new rule for just this, which `openshell policy show` lists",
+    };
+    format!("{} {}, {lasts}", if allow { "allowed" } else { "denied" }, question.about)
+}
+
+/// The lines that follow a question's first.
+pub(super) fn details(question: &Question) -> String {
+    let reason = question.reason.iter().filter(|reason| !reason.is_empty());
+    let lines = question.calls.iter().chain(Some(&question.why).filter(|why| !why.is_empty())).cloned();
+    let lines = lines.chain(reason.map(|reason| format!("in the agent's own words: \"{reason}\"")));
+    lines.map(|line| format!("    {}\n", printable(&line))).collect()
 }
 
 fn list(context: &Context) -> Result<u8> {
@@ -40,7 +56,7 @@ fn list(context: &Context) -> Result<u8> {
     context.print(&questions, || {
         let rows = questions.iter().map(|question| {
             let request = match &question.about {
-                About::Connection(_) => question.request_line().unwrap_or_default(),
+                About::Connection(_) | About::File { .. } => question.request_line().unwrap_or_default(),
                 About::Command(held) => format!("in {}", held.folder),
             };
             let left = format!("{}s left", question.expires.duration_since(jiff::Timestamp::now()).as_secs());
@@ -54,10 +70,6 @@ fn list(context: &Context) -> Result<u8> {
                 left,
             ]
         });
-        let details = |question: &Question| {
-            let lines = question.calls.iter().chain(Some(&question.why).filter(|why| !why.is_empty()));
-            lines.map(|line| format!("    {}\n", printable(line))).collect::<String>()
-        };
         let rows = table("", rows);
         let text: String = rows
             .lines()

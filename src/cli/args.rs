@@ -101,6 +101,10 @@ pub enum Command {
     /// Answer the connections and commands that an `ask` rule holds
     #[command(subcommand, after_help = "Example:\n  openshell approvals allow 7 --always")]
     Approvals(Approvals),
+    /// Inside a run: list what it has been denied, and by which rule
+    Why,
+    /// Inside a run: ask its owner for a host or a path, and wait for the answer
+    Request(super::inside::Request),
     /// Keep keys that a sandbox uses and never sees
     #[command(subcommand)]
     Provider(super::provider::Provider),
@@ -152,6 +156,9 @@ pub struct Run {
     /// The sandbox, if not that of main.yaml
     #[arg(long, value_name = "NAME")]
     pub sandbox: Option<String>,
+    /// Apply this agent's profile, though the command is another, such as a shell
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<String>,
     /// Let through, and log, the connections that only the default would deny; note the files that are missed
     #[arg(long)]
     pub audit: bool,
@@ -235,7 +242,7 @@ pub enum Policy {
     Check(Check),
     /// Allow a host, or grant a path
     #[command(after_help = "Examples:
-  openshell policy allow imap.gmail.com:993
+  openshell policy allow imap.gmail.com:993 smtp.gmail.com:587
   openshell policy allow '*.slack.com'
   openshell policy allow github.com --process /usr/bin/git
   openshell policy allow github.com --ssh
@@ -248,17 +255,34 @@ pub enum Policy {
         after_help = "Examples:\n  openshell policy deny '*.ngrok.io'\n  openshell policy deny api.github.com --method DELETE"
     )]
     Deny(RuleArguments),
-    /// Allow all that a service needs; with no name, list the services
-    #[command(after_help = "Examples:\n  openshell policy add\n  openshell policy add gmail slack")]
+    /// Allow all that a service needs, or the downloads of npm, pypi, cargo, go or maven; with no name, list them
+    #[command(
+        after_help = "Examples:\n  openshell policy add\n  openshell policy add gmail slack\n  openshell policy add npm pypi"
+    )]
     Add {
         services: Vec<String>,
         /// Write the rules to this project's .openshell.yaml
         #[arg(long, requires = "services")]
         project: bool,
+        /// Don't ask about a package ecosystem's hosts
+        #[arg(long, short, requires = "services")]
+        yes: bool,
     },
-    /// Undo `add`
-    #[command(after_help = "Example:\n  openshell policy remove slack")]
-    Remove { service: String },
+    /// Take back what `allow`, `deny`, `add` or an answer has written
+    #[command(after_help = "Examples:
+  openshell policy remove slack
+  openshell policy remove imap.gmail.com:993
+  openshell policy remove api.github.com --method DELETE
+  openshell policy remove --path ~/data
+  openshell policy remove --command 'git push origin main'")]
+    #[command(mut_arg("targets", |targets| targets.required_unless_present("command")))]
+    Remove {
+        #[command(flatten)]
+        rule: RuleArguments,
+        /// An item of `commands.deny`, `ask` or `approved`
+        #[arg(long, value_name = "LINE", conflicts_with_all = ["targets", "path"])]
+        command: Option<String>,
+    },
     /// Print rules for what was denied or audited
     #[command(after_help = "Example:\n  openshell run --audit -- ./agent.py && openshell policy suggest")]
     Suggest {
@@ -352,51 +376,51 @@ pub enum Preset {
 pub struct RuleArguments {
     /// A name, a pattern, an address or a CIDR block; an allow with no port is for 443
     #[arg(value_name = "HOST[:PORT]", required_unless_present = "path")]
-    pub target: Option<String>,
+    pub targets: Vec<String>,
     /// Write the rule to this project's .openshell.yaml
     #[arg(long)]
     pub project: bool,
     /// Let runs sign in to this server with your ssh-agent, as `git push` does; the port is 22 unless given
-    #[arg(long, requires = "target", conflicts_with_all = ["process", "method", "path", "private", "tcp", "comment", "tool", "graphql", "repo", "git_ref", "any_credentials", "any_writes"])]
+    #[arg(long, requires = "targets", conflicts_with_all = ["process", "method", "path", "private", "tcp", "comment", "tool", "graphql", "repo", "git_ref", "any_credentials", "any_writes"])]
     pub ssh: bool,
     /// With no host: how the path is granted [default: r]
-    #[arg(long, value_parser = ["r", "rw", "w"], conflicts_with = "target")]
+    #[arg(long, value_parser = ["r", "rw", "w"], conflicts_with = "targets")]
     pub mode: Option<String>,
     /// Only for this program and what it starts
-    #[arg(long, value_name = "PATH", requires = "target")]
+    #[arg(long, value_name = "PATH", requires = "targets")]
     pub process: Vec<String>,
     /// Only for requests with this method
-    #[arg(long, requires = "target")]
+    #[arg(long, requires = "targets")]
     pub method: Vec<String>,
     /// Only for requests whose path matches; or, with no host, a file or folder
     #[arg(long)]
     pub path: Vec<String>,
     /// Only for calls of this MCP tool
-    #[arg(long, value_name = "NAME", requires = "target")]
+    #[arg(long, value_name = "NAME", requires = "targets")]
     pub tool: Vec<String>,
     /// Only for this kind of GraphQL operation, or this top-level field
-    #[arg(long, value_name = "KIND[:FIELD]", requires = "target")]
+    #[arg(long, value_name = "KIND[:FIELD]", requires = "targets")]
     pub graphql: Vec<String>,
     /// Only for this repository
-    #[arg(long, value_name = "OWNER/NAME", requires = "target")]
+    #[arg(long, value_name = "OWNER/NAME", requires = "targets")]
     pub repo: Vec<String>,
     /// Only for pushes to this branch or ref
-    #[arg(long = "ref", value_name = "NAME", requires = "target")]
+    #[arg(long = "ref", value_name = "NAME", requires = "targets")]
     pub git_ref: Vec<String>,
     /// Let it take credentials that are not yours, or none
-    #[arg(long, requires = "target")]
+    #[arg(long, requires = "targets")]
     pub any_credentials: bool,
     /// Ask no question about writes beyond the project's remotes
-    #[arg(long, requires = "target")]
+    #[arg(long, requires = "targets")]
     pub any_writes: bool,
     /// Let the name lead to an internal address
-    #[arg(long, requires = "target")]
+    #[arg(long, requires = "targets")]
     pub private: bool,
     /// Let port 80 or 443 carry any protocol
-    #[arg(long, requires = "target")]
+    #[arg(long, requires = "targets")]
     pub tcp: bool,
     /// A note to keep with the rule
-    #[arg(long, value_name = "TEXT", requires = "target")]
+    #[arg(long, value_name = "TEXT", requires = "targets")]
     pub comment: Option<String>,
 }
 
@@ -404,6 +428,8 @@ pub struct RuleArguments {
 pub enum Approvals {
     /// Show what is waiting
     List,
+    /// Show each question as it comes, and answer it with one key
+    Watch,
     /// Let what is held go on
     #[command(after_help = "Example:\n  openshell approvals allow 7 --run")]
     Allow(Answer),
@@ -422,6 +448,9 @@ pub struct Answer {
     /// For the rest of the run
     #[arg(long, group = "scope")]
     run: bool,
+    /// Write the rule to the .openshell.yaml of the run's project
+    #[arg(long, group = "scope")]
+    project: bool,
     /// Write the rule
     #[arg(long, group = "scope")]
     always: bool,
@@ -429,7 +458,7 @@ pub struct Answer {
 
 impl Answer {
     pub fn scope(&self) -> Scope {
-        [(self.always, Scope::Always), (self.run, Scope::Run)]
+        [(self.always, Scope::Always), (self.project, Scope::Project), (self.run, Scope::Run)]
             .into_iter()
             .find(|(given, _)| *given)
             .map_or(Scope::Once, |(_, scope)| scope)

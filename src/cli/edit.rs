@@ -5,20 +5,12 @@ use std::path::Path;
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
 
-use super::{Context, args::RuleArguments, policy::edited, table};
+use super::{Context, policy::edited, table};
 use crate::{
     api::control::{Client, Request},
     audit::{Event, Reader},
-    net::Target,
-    os::{
-        paths::{rebase, tidy},
-        privilege::Account,
-        text::{counted, printable},
-    },
-    policy::{
-        self, Access, Action, CallPatterns, Change, Draft, Folder, Layer, Loaded, NewRule, Policy, PolicySet,
-        ProjectLayer, Reach,
-    },
+    os::text::counted,
+    policy::{self, Change, Draft, Ecosystem, Folder, Loaded, Policy, PolicySet, ProjectLayer},
     policy_store::last_good,
     project::trust::ProjectFile,
     tools::{
@@ -28,80 +20,6 @@ use crate::{
     },
 };
 
-pub fn rule(
-    context: &Context,
-    sandbox: Option<&str>,
-    action: Action,
-    arguments: &RuleArguments,
-) -> Result<u8> {
-    let RuleArguments { target, project, ssh, process, method, path, private, tcp, comment, .. } = arguments;
-    let file = if *project { File::Project } else { File::Sandbox(sandbox) };
-    let Some(target) = target else { return paths(context, file, action, arguments) };
-    if *ssh {
-        ensure!(
-            action == Action::Allow,
-            "--ssh is for `policy allow`; to stop it, remove the server from `ssh`"
-        );
-        let server = Target::parse(target, 22)?;
-        return change(context, file, &format!("allow {server} --ssh"), |draft| draft.add_ssh(&server));
-    }
-    let RuleArguments { tool, graphql, repo, git_ref, any_credentials, any_writes, .. } = arguments;
-    let rule = NewRule {
-        process: process.clone(),
-        methods: method.iter().map(|method| method.to_ascii_uppercase()).collect(),
-        paths: path.clone(),
-        calls: CallPatterns {
-            tools: tool.clone(),
-            graphql: graphql.clone(),
-            repos: repo.clone(),
-            refs: git_ref.clone(),
-        },
-        credentials: any_credentials.then_some(Reach::Any),
-        writes: any_writes.then_some(Reach::Any),
-        private: *private,
-        any_protocol: *tcp,
-        comment: comment.clone(),
-        ..NewRule::parse(action, target)?
-    };
-    let wider = std::cell::OnceCell::new();
-    let status = change(context, file, &rule.to_string(), |draft| {
-        wider.get_or_init(|| draft.wider_allow(&rule));
-        draft.add_rule(&rule)
-    })?;
-    if let Some(Some(wider)) = wider.get() {
-        eprintln!(
-            "openshell: this {} {} at {}{}",
-            if wider.layer == Layer::Preset { "takes the place of" } else { "limits nothing while" },
-            wider.label(),
-            printable(&wider.source.to_string()),
-            if wider.layer == Layer::Preset { "" } else { " stands; remove that rule too" }
-        );
-    }
-    Ok(status)
-}
-
-fn paths(context: &Context, file: File, action: Action, arguments: &RuleArguments) -> Result<u8> {
-    let mode = Access::MODES.iter().find(|(name, _)| Some(*name) == arguments.mode.as_deref());
-    ensure!(action == Action::Allow || mode.is_none(), "a denied path takes no --mode");
-    let access =
-        if action == Action::Deny { Access::Deny } else { mode.map_or(Access::Read, |(_, access)| *access) };
-    let (home, root) = (
-        Account::current()?.home,
-        arguments.project.then(|| context.project()).transpose()?.map(|project| project.root),
-    );
-    let written = |text: &String| {
-        let path =
-            tidy(&std::path::absolute(rebase(text.as_ref(), "~".as_ref(), &home).unwrap_or(text.into()))?);
-        let in_project = root.as_ref().and_then(|root| rebase(&path, root, ".".as_ref()));
-        let short = in_project.or(rebase(&path, &home, "~".as_ref())).unwrap_or(path);
-        short.into_os_string().into_string().ok().context("a policy can't name a path that is not UTF-8")
-    };
-    let paths = arguments.path.iter().map(written).collect::<Result<Vec<_>>>()?;
-    change(context, file, &format!("{action} --path {}", paths.join(" ")), |draft| {
-        paths.iter().try_for_each(|path| draft.add_path(path, access))
-    })
-}
-
 pub fn convert(context: &Context, sandbox: Option<&str>) -> Result<u8> {
     let folder = context.folder()?;
     policy::edit(&folder, sandbox, false, convert::to_extends)?;
@@ -110,19 +28,29 @@ pub fn convert(context: &Context, sandbox: Option<&str>) -> Result<u8> {
     change(context, File::Sandbox(sandbox), "preset convert", convert::to_extends)
 }
 
-pub fn add(context: &Context, sandbox: Option<&str>, names: &[String], project: bool) -> Result<u8> {
+pub fn add(
+    context: &Context,
+    sandbox: Option<&str>,
+    names: &[String],
+    project: bool,
+    yes: bool,
+) -> Result<u8> {
     if names.is_empty() {
-        return list(context, services::ALL);
+        let ecosystems = Ecosystem::ALL
+            .map(|(name, _)| (name, "Downloads of packages, from the hosts that your own tool uses"));
+        return list(context, &[services::ALL, &ecosystems].concat());
     }
-    let (file, add): (_, fn(&mut Draft, &str) -> _) =
-        if project { (File::Project, services::add_inline) } else { (File::Sandbox(sandbox), services::add) };
-    change(context, file, &format!("add {}", names.join(" ")), |draft| {
-        names.iter().try_for_each(|name| add(draft, name))
+    let text = |name: &String| match Ecosystem::named(name) {
+        Some(ecosystem) => super::ecosystems::learn(context, name, ecosystem, yes),
+        None => services::text_of(name).map(String::from),
+    };
+    let texts = names.iter().map(text).collect::<Result<Vec<_>>>()?;
+    change(context, File::of(sandbox, project), &format!("add {}", names.join(" ")), |draft| {
+        names.iter().zip(&texts).try_for_each(|(name, text)| match project {
+            true => services::rules_in(text)?.iter().try_for_each(|rule| draft.add_rule(rule)),
+            false => services::add(draft, name, text),
+        })
     })
-}
-
-pub fn remove(context: &Context, sandbox: Option<&str>, name: &str) -> Result<u8> {
-    change(context, File::Sandbox(sandbox), &format!("remove {name}"), |draft| services::remove(draft, name))
 }
 
 /// Presets or services, each with its first line.
@@ -236,26 +164,43 @@ fn layered(loaded: &Loaded, layer: Option<ProjectLayer>) -> Result<PolicySet> {
 
 /// The file that an edit goes to.
 #[derive(Clone, Copy)]
-enum File<'a> {
+pub(super) enum File<'a> {
     Sandbox(Option<&'a str>),
     Project,
 }
 
-fn change(
+impl<'a> File<'a> {
+    pub fn of(sandbox: Option<&'a str>, is_project: bool) -> Self {
+        if is_project { Self::Project } else { Self::Sandbox(sandbox) }
+    }
+}
+
+pub(super) fn change(
     context: &Context,
     file: File,
     what: &str,
     change: impl Fn(&mut Draft) -> Result<()>,
 ) -> Result<u8> {
-    let lock = context.home.lock("edit")?;
-    let changes = match file {
+    conclude(context, what, &write(context, file, change)?)
+}
+
+pub(super) fn write(
+    context: &Context,
+    file: File,
+    change: impl Fn(&mut Draft) -> Result<()>,
+) -> Result<Vec<Change>> {
+    let _lock = context.home.lock("edit")?;
+    Ok(match file {
         File::Sandbox(sandbox) => policy::edit(&context.folder()?, sandbox, true, change)?,
         File::Project => {
             ensure!(context.policy_file.is_none(), "--project and --policy name two different files");
             ProjectFile::read(&context.home, &context.project()?).edit(&context.folder()?.load(), change)?
         }
-    };
-    drop(lock);
+    })
+}
+
+/// Puts an edit in force, and prints it.
+pub(super) fn conclude(context: &Context, what: &str, changes: &[Change]) -> Result<u8> {
     let logged = !changes.is_empty() && context.policy_file.is_none();
     let reloaded = if logged { edited(context, &format!("policy {what}"))? } else { None };
     context.print(&json!({ "changed": !changes.is_empty(), "changes": changes }), || {

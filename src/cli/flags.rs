@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::args::{Cli, Command, Policy, Preset};
+use super::args::{Approvals, Cli, Command, Policy, Preset};
 
 pub fn check(cli: &Cli) -> Result<()> {
     ensure!(
@@ -40,6 +40,7 @@ fn prints_json(command: &Command) -> bool {
         Command::Run(_)
             | Command::Exec(_)
             | Command::Serve(_)
+            | Command::Approvals(Approvals::Watch)
             | Command::Runtime(_)
             | Command::Completions { .. }
     )

@@ -47,8 +47,14 @@ pub fn status(context: &Context) -> Result<u8> {
             [
                 "run".into(),
                 format!(
-                    "{} in {}: {}, since {:.0}, {} open, capture: {}",
-                    run.id, run.sandbox, run.command, run.started, run.connections, run.capture
+                    "{} in {}: {}, since {:.0}, {} open, capture: {}{}",
+                    run.id,
+                    run.sandbox,
+                    run.command,
+                    run.started,
+                    run.connections,
+                    run.capture,
+                    run.staleness().map(|text| format!("; {text}")).unwrap_or_default()
                 ),
             ]
         }));

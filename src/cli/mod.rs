@@ -4,20 +4,24 @@ mod approvals;
 mod args;
 mod changes;
 mod container;
+mod ecosystems;
 mod edit;
 mod flags;
 mod gateway;
 mod import;
+mod inside;
 mod logs;
 mod pager;
 mod policy;
 mod project;
 mod provider;
+mod rules;
 mod run;
 mod runs;
 mod show;
 mod undo;
 mod upkeep;
+mod watch;
 
 use std::{
     ffi::{OsStr, OsString},
@@ -72,6 +76,7 @@ pub fn main() -> ExitCode {
             jailer::root::main(&address.to_string_lossy()).map(|()| 0)
         }
         [_, flag] if flag == "__rootless-jailer" => jailer::root::rootless_main().map(|()| 0),
+        [_, flag] if flag == jailer::mount_source::FLAG => jailer::mount_source::main().map(|()| 0),
         [_, flag, allowed, denied] if flag == "__probe" => probe(allowed, denied),
         _ => match Cli::try_parse_from(&words) {
             Ok(cli) => dispatch(cli),
@@ -98,6 +103,11 @@ fn dispatch(cli: Cli) -> Result<u8> {
     flags::check(&cli)?;
     let usual_level = matches!(cli.command, Command::Serve(_)).then_some(tracing::Level::INFO);
     logging::wanted_level()?.or(usual_level).into_iter().for_each(logging::start);
+    if crate::sandbox::inside::is_inside() || matches!(cli.command, Command::Why | Command::Request(_)) {
+        // These use no home, and a run may have no HOME.
+        let context = Context { home: Home { root: Default::default() }, json: cli.json, policy_file: None };
+        return inside::dispatch(&context, cli.command);
+    }
     let context = Context { home: Home::locate()?, json: cli.json, policy_file: cli.policy };
     // The others need no home, or have a jailer to start before they may give up root.
     use Command::{Attach, Cleanup, Completions, Detach, Hook, Run, Runtime};
@@ -135,6 +145,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Command::Trust { yes } => project::trust(&context, yes),
         Command::Accept(arguments) => project::accept(&context, &arguments),
         Command::Approvals(command) => approvals::dispatch(&context, command),
+        command @ (Command::Why | Command::Request(_)) => inside::dispatch(&context, command),
         Command::Provider(command) => provider::dispatch(&context, command),
         Command::Logs(arguments) => logs::show(&context, &arguments),
         Command::Doctor => upkeep::doctor(&context),
@@ -220,6 +231,13 @@ fn confirm(yes: bool, question: &str, otherwise: &str) -> Result<()> {
         ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "{otherwise}");
     }
     Ok(())
+}
+
+/// Asks at the terminal, where the answer is yes unless the user says otherwise.
+fn offer(question: &str) -> bool {
+    eprint!("{question} [Y/n] ");
+    let answer = io::stdin().lines().next().and_then(Result::ok);
+    answer.is_some_and(|answer| ["", "y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }
 
 /// Prints a note on standard error.

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     Context,
     args::{Check, Policy, Preset},
-    edit, import, show,
+    edit, import, note, rules, runs, show,
 };
 use crate::{
     api::control::{Client, Request},
@@ -25,10 +25,10 @@ pub fn dispatch(context: &Context, sandbox: Option<&str>, command: Policy) -> Re
         Policy::Validate => validate(context),
         Policy::Show { active } => show::policy(context, sandbox, active),
         Policy::Check(arguments) => check(context, sandbox, arguments),
-        Policy::Allow(arguments) => edit::rule(context, sandbox, Action::Allow, &arguments),
-        Policy::Deny(arguments) => edit::rule(context, sandbox, Action::Deny, &arguments),
-        Policy::Add { services, project } => edit::add(context, sandbox, &services, project),
-        Policy::Remove { service } => edit::remove(context, sandbox, &service),
+        Policy::Allow(arguments) => rules::add(context, sandbox, Action::Allow, &arguments),
+        Policy::Deny(arguments) => rules::add(context, sandbox, Action::Deny, &arguments),
+        Policy::Add { services, project, yes } => edit::add(context, sandbox, &services, project, yes),
+        Policy::Remove { rule, command } => rules::remove(context, sandbox, &rule, command.as_deref()),
         Policy::Suggest { apply, since } => edit::suggest(context, sandbox, apply, since),
         Policy::Diff { against } => edit::diff(context, sandbox, against.as_deref()),
         Policy::Import { file } => import::import(context, sandbox, &file),
@@ -72,6 +72,7 @@ fn remotes(context: &Context, loaded: &Loaded, policy: &crate::policy::Policy) -
 }
 
 fn validate(context: &Context) -> Result<u8> {
+    crate::sandbox::agent::profiles(&context.home)?;
     let mut loaded = context.folder()?.load();
     if let Some(policy) = loaded.set.as_ref().and_then(|set| set.get(None).ok())
         && let Some(file) = context.project_file()
@@ -229,5 +230,10 @@ fn check(context: &Context, sandbox: Option<&str>, arguments: Check) -> Result<u
         context.print(&json!({ "path": path, "decision": word(allowed), "allowed": allowed, "mode": mode, "rule": rule }), || line(allowed, &subject, &rule))?;
         allowed
     };
+    // The verdict stands whatever state the gateway is in.
+    let served = context.policy_file.is_none().then(|| runs::served_runs(context).ok()).flatten();
+    for run in served.into_iter().flatten().filter(|run| run.sandbox == policy.name) {
+        run.staleness().inspect(|text| note(&format!("run {} ({}) is {text}", run.id, run.command)));
+    }
     Ok(u8::from(!allowed))
 }

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, ffi::OsString};
 
+use std::io::IsTerminal;
+
 use anyhow::{Result, bail, ensure};
 
 use super::{
@@ -11,6 +13,7 @@ use super::{
 };
 use crate::{
     config::{Home, Settings},
+    credentials::Agent,
     jailer::{Jailer, protocol::Backend, run_id},
     os::{
         Traced,
@@ -22,7 +25,7 @@ use crate::{
     sandbox::backend::{self, Candidate},
     sandbox::detach::{Detached, Outcome, detach},
     sandbox::{self, Choice, Exit, Finished, Options, Publish, TemporaryHome},
-    workload::Summary,
+    workload::{Denial, Summary},
 };
 
 /// How many destinations the closing summary names.
@@ -112,6 +115,8 @@ pub fn launch(
         gateway_arguments: if throwaway.is_some() { own_gateway.into() } else { Vec::new() },
         other_home: throwaway.as_ref().map(|_| context.home.clone()),
         signs_in: sign_in.is_some(),
+        agent: arguments.agent,
+        offer_login,
     };
     let home = throwaway.as_ref().map_or(&context.home, |throwaway| &throwaway.0);
     let finished = sandbox::run(home, &folder, options, backend)?;
@@ -156,13 +161,32 @@ fn enter(context: &Context, changes_user: bool, account: &Account) -> Result<Can
     Candidate::rootless(setting)
 }
 
+/// Returns whether the user has signed in.
+fn offer_login(agent: &Agent) -> bool {
+    let (name, is_attended) = (agent.name, std::io::stdin().is_terminal() && std::io::stderr().is_terminal());
+    super::note(&format!(
+        "{name} has no key or login here: a run never gets the one on your host → openshell provider login {name}"
+    ));
+    if !is_attended {
+        return false;
+    }
+    super::offer("Sign in now, once for every project?")
+        && std::env::current_exe()
+            .and_then(|openshell| {
+                std::process::Command::new(openshell).args(["provider", "login", name]).status()
+            })
+            .is_ok_and(|status| status.success())
+}
+
+pub(super) fn denial_row(denial: &Denial) -> [String; 4] {
+    let times = if denial.count > 1 { format!("×{}", denial.count) } else { String::new() };
+    [denial.destination.clone(), times, denial.rule.clone(), format!("→ {}", denial.hint)]
+}
+
 fn describe(summary: &Summary) -> String {
     let mut text = String::new();
     if !summary.denials.is_empty() {
-        let rows = summary.denials.iter().take(LISTED).map(|denial| {
-            let times = if denial.count > 1 { format!("×{}", denial.count) } else { String::new() };
-            [denial.destination.clone(), times, denial.rule.clone(), format!("→ {}", denial.hint)]
-        });
+        let rows = summary.denials.iter().take(LISTED).map(denial_row);
         text = format!("openshell: denied\n{}", table("  ", rows));
     }
     let others = summary.others + summary.denials.iter().skip(LISTED).map(|denial| denial.count).sum::<u64>();

@@ -110,7 +110,7 @@ pub fn title(Record { began, .. }: &Record) -> String {
     format!("run {} ({}, {})", began.id, shortened(&began.command), local_time(began.time))
 }
 
-fn served_runs(context: &Context) -> Result<Vec<RunStatus>> {
+pub(super) fn served_runs(context: &Context) -> Result<Vec<RunStatus>> {
     let status = Client::find(&context.home)?.map(|gateway| gateway.ask::<Status>(&Request::Status));
     Ok(status.transpose()?.map(|status| status.runs).unwrap_or_default())
 }

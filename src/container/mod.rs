@@ -156,10 +156,8 @@ pub fn attach(
         cgroup_folder: built.cgroup_folder,
         init: 0,
         project: None,
-        remotes: Vec::new(),
-        signs_in: false,
-        is_unattended: false,
         search: crate::dns::ResolvConf::parse(built.resolver.as_bytes()).search.unwrap_or_default(),
+        ..RunInfo::default()
     };
     let (handoff, (ours, theirs)) = (Handoff::from_descriptors(info.capture, descriptors)?, Channel::pair()?);
     raw::fork(|| {

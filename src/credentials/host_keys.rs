@@ -1,13 +1,13 @@
 //! The user's credentials for one request's host: whether a request carries only those, and putting the real ones in.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 
 use super::{
-    Agent, KeyLocation, Keys, Swap, aws,
+    Agent, KeyLocation, Keys, Secret, Swap, aws,
     keys::Key,
     logins::Session,
     passed::{self, Hashes},
@@ -25,6 +25,8 @@ pub struct Holder<'a> {
     pub policy: &'a Policy,
     /// It is that of `provider login`.
     pub signs_in: bool,
+    /// By provider, the keys that its user had exported.
+    pub exported: &'a BTreeMap<String, Secret>,
 }
 
 pub struct HostKeys<'a> {
@@ -102,7 +104,10 @@ impl<'a> HostKeys<'a> {
         let (mut swaps, home) = (Vec::new(), &self.keys.home);
         for one @ Presented { place, value } in presented {
             let secret = if let Some(key) = self.key_for(place, value) {
-                key.secret(home).await?
+                match self.holder.exported.get(&key.name) {
+                    Some(exported) => exported.clone(),
+                    None => key.secret(home).await?,
+                }
             } else if let Some(session) = self.bearer_session(one).await {
                 session.access_token().context("the login is damaged")?.clone()
             } else {

@@ -15,6 +15,7 @@ mod profiles;
 mod redact;
 mod registry;
 pub mod secrets;
+pub mod settings;
 mod swap;
 mod token_request;
 mod trust;

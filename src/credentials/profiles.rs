@@ -44,8 +44,11 @@ pub enum KeyLocation {
 }
 
 impl Profile {
-    pub const BUILT_IN: [&str; 9] =
-        ["anthropic", "brave", "gemini", "github", "openai", "perplexity", "slack", "slack-app", "telegram"];
+    #[rustfmt::skip]
+    pub const BUILT_IN: [&str; 14] = [
+        "anthropic", "brave", "deepseek", "gemini", "github", "groq", "mistral", "openai", "openrouter", "perplexity", "slack",
+        "slack-app", "telegram", "xai",
+    ];
 
     pub fn built_in(name: &str) -> Option<Self> {
         let header = |name: &str| KeyLocation::Header(name.into());
@@ -74,6 +77,11 @@ impl Profile {
                 ("ghp_", 36),
             ),
             "openai" => ("OPENAI_API_KEY CODEX_API_KEY", "api.openai.com", vec![bearer()], ("sk-proj-", 48)),
+            "deepseek" => ("DEEPSEEK_API_KEY", "api.deepseek.com", vec![bearer()], ("sk-", 32)),
+            "groq" => ("GROQ_API_KEY", "api.groq.com", vec![bearer()], ("gsk_", 52)),
+            "mistral" => ("MISTRAL_API_KEY", "api.mistral.ai", vec![bearer()], ("", 32)),
+            "openrouter" => ("OPENROUTER_API_KEY", "openrouter.ai", vec![bearer()], ("sk-or-v1-", 64)),
+            "xai" => ("XAI_API_KEY", "api.x.ai", vec![bearer()], ("xai-", 80)),
             "perplexity" => ("PERPLEXITY_API_KEY", "api.perplexity.ai", vec![bearer()], ("pplx-", 48)),
             "slack" => {
                 ("SLACK_BOT_TOKEN", "slack.com files.slack.com", slack(), ("xoxb-1000000000-1000000000-", 24))

@@ -223,7 +223,7 @@ impl Secret {
         self.0.splitn(if profile.signs() { 3 } else { 1 }, ':')
     }
 
-    fn shape(&self, profile: &Profile) -> Shape {
+    pub fn shape(&self, profile: &Profile) -> Shape {
         if profile.signs() { profile.shape.clone() } else { shape_of(&self.0, &profile.shape) }
     }
 

@@ -46,13 +46,22 @@ pub fn is_secret_name(name: &str) -> bool {
 }
 
 pub fn has_token(text: &str) -> bool {
+    has_known_token(text) || text.to_ascii_lowercase().contains("authorization:")
+}
+
+/// Whether a text has a key itself in it, and does not only name one.
+pub fn has_literal_key(text: &str) -> bool {
+    has_known_token(text) || text.contains("PRIVATE KEY-----") || without_userinfo(text) != text
+}
+
+fn has_known_token(text: &str) -> bool {
     let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
     let is_token = |word: &str| {
         word.len() >= 20
             && word.contains(|c: char| c.is_ascii_digit())
             && TOKEN_STARTS.iter().any(|start| word.starts_with(start))
     };
-    words.any(is_token) || text.to_ascii_lowercase().contains("authorization:")
+    words.any(is_token)
 }
 
 /// Whether a file's text seems to hold a key, a password or a setting that is named like one.

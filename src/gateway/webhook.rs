@@ -63,6 +63,9 @@ fn message(question: &Question) -> String {
             format!("for `{target}`"),
             json!({ "id": id, "host": target.host, "port": target.port, "sandbox": sandbox }),
         ),
+        About::File { mode, .. } => {
+            ("for a file".into(), json!({ "id": id, "mode": mode, "sandbox": sandbox }))
+        }
         // Its arguments may hold secrets, so they stay on this machine.
         About::Command(HeldCommand { pattern, .. }) => (
             format!("to run a command that matches `{}`", pattern.replace('`', "'")),

@@ -93,7 +93,11 @@ impl Jailer {
         self.channel.lock().ask::<()>(&RunRequest::Socket { v6 }, &[])?.1.pop().context("the run has ended")
     }
 
-    /// For `RunRequest::Remount` and `RunRequest::Mask`.
+    pub fn attach(&self, request: &RunRequest, mount: &OwnedFd) -> Result<()> {
+        self.channel.lock().ask::<()>(request, &[mount.as_fd()]).map(drop)
+    }
+
+    /// For `RunRequest::Remount`, `Mask` and `Link`.
     pub fn guard(&self, request: &RunRequest) -> Result<()> {
         self.channel.lock().ask::<()>(request, &[]).map(drop)
     }

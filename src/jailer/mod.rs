@@ -14,6 +14,7 @@ pub mod ebpf;
 mod handle;
 pub mod handoff;
 mod init;
+pub mod mount_source;
 pub mod protocol;
 pub mod root;
 mod rootless;

@@ -180,11 +180,23 @@ pub struct Built {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum RunRequest {
     /// Answered with a new TCP socket of the run's network namespace.
-    Socket { v6: bool },
+    Socket {
+        v6: bool,
+    },
     /// Answered once every guard that can be placed is in place.
     Remount,
     /// The same, with a mask on one more path inside.
     Mask(PathBuf),
+    /// With a mount, to put at this path inside. `is_sealed` says that it is in a read-only folder of ours.
+    Attach {
+        path: PathBuf,
+        is_sealed: bool,
+    },
+    Link {
+        path: PathBuf,
+        target: PathBuf,
+        is_sealed: bool,
+    },
 }
 
 /// To process 1, each with a channel as its last descriptor.

@@ -56,6 +56,7 @@ pub fn initial(own: &[IpAddr]) -> Vec<Change> {
     incoming.push(rule().go_to(CAPTURE));
 
     let mut outgoing = vec![
+        rule().protocol(TCP).refuses().log(DROPS_GROUP),
         rule().protocol(TCP).accept(),
         rule().protocol(UDP).destination_ports(DNS_PORT..=DNS_PORT).accept(),
     ];

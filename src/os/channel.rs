@@ -91,7 +91,8 @@ impl Channel {
         Ok(self.receive_up_to(most)?.0)
     }
 
-    fn receive_up_to<T: DeserializeOwned>(&self, most: usize) -> io::Result<(T, Vec<OwnedFd>)> {
+    /// The same, with the descriptors.
+    pub fn receive_up_to<T: DeserializeOwned>(&self, most: usize) -> io::Result<(T, Vec<OwnedFd>)> {
         let mut length = [0; 4];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);

@@ -98,6 +98,14 @@ impl Rule {
             .compare(Operator::LessThanEqual, &[0x1f])
     }
 
+    /// The answer to a SYN for a port that nothing listens on: RST and ACK, with the sequence number 0.
+    pub fn refuses(self) -> Self {
+        self.payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 13, 1)
+            .compare(Operator::Equal, &[0x14])
+            .payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 4, 4)
+            .compare(Operator::Equal, &[0; 4])
+    }
+
     /// A program sent it, and not the kernel: only then has its socket an owner to load.
     pub fn sent_by_program(self) -> Self {
         self.meta(MetaKey::SocketUserId)

@@ -44,7 +44,7 @@ pub const MARKING: &[c_long] = &[SYS_setsockopt];
 #[rustfmt::skip]
 pub const MOUNTING: &[c_long] = &[
     SYS_inotify_add_watch, SYS_setgroups, SYS_setfsuid, SYS_setfsgid, SYS_openat2, SYS_open_tree, SYS_fsopen,
-    SYS_fsconfig, SYS_fsmount, SYS_mount_setattr, SYS_move_mount,
+    SYS_fsconfig, SYS_fsmount, SYS_mount_setattr, SYS_move_mount, SYS_mkdirat, SYS_mknodat, SYS_symlinkat,
 ];
 
 /// Every other call fails with EPERM. `open` and `openat` are allowed for reading, and `socket` only for TCP.

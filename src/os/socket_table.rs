@@ -34,6 +34,16 @@ impl SocketTable {
 
     /// Of the connected socket with these addresses. It is 0 for an orphan, which no process holds.
     pub fn inode(&self, local: SocketAddr, peer: SocketAddr) -> io::Result<Option<u32>> {
+        Ok(self.find(local, peer)?.filter(|(state, _)| *state != TCP_LISTEN).map(|(_, inode)| inode))
+    }
+
+    /// The inode number of the socket that would accept a connection to this address.
+    pub fn listener(&self, address: SocketAddr) -> io::Result<Option<u32>> {
+        Ok(self.find(address, (address.ip(), 0).into())?.map(|(_, inode)| inode))
+    }
+
+    /// A socket's state and inode number. Where no connection matches, the kernel gives a listener on the same port.
+    fn find(&self, local: SocketAddr, peer: SocketAddr) -> io::Result<Option<(u8, u32)>> {
         let request = InetRequest {
             family: if local.is_ipv4() { AF_INET } else { AF_INET6 },
             protocol: IPPROTO_TCP,
@@ -50,9 +60,8 @@ impl SocketTable {
             },
         };
         match netlink::request(&*self.0.lock(), 0, SockDiagMessage::InetRequest(request)) {
-            // Where no connection matches, the kernel falls back to a listener on the same port.
             Ok(Some(SockDiagMessage::InetResponse(found))) => {
-                Ok((found.header.state != TCP_LISTEN).then_some(found.header.inode))
+                Ok(Some((found.header.state, found.header.inode)))
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             other => other.and(Err(io::ErrorKind::InvalidData.into())),

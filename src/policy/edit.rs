@@ -242,11 +242,11 @@ impl Draft {
     }
 
     /// Takes ports away from a rule.
-    fn narrow(&mut self, rule: &Rule, ports: &PortSet) -> Result<()> {
+    pub(super) fn narrow(&mut self, rule: &Rule, ports: &PortSet) -> Result<()> {
         let (file, key) = (&rule.source.file, rule.action.to_string());
         if let Some(other) = self.shared_with(file) {
             bail!(
-                "{} at {} would still win, and the sandbox `{other}` lists that file too; change it by hand",
+                "{} at {} would have to change, and the sandbox `{other}` lists that file too; change it by hand",
                 rule.label(),
                 rule.source
             );

@@ -38,6 +38,7 @@ pub enum Setup {
     Registries,
     Programs,
     Shell,
+    Agents,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -62,12 +63,13 @@ impl HomeKind {
 }
 
 impl Setup {
-    pub const ALL: [(&str, Self); 5] = [
+    pub const ALL: [(&str, Self); 6] = [
         ("git", Self::Git),
         ("signing", Self::Signing),
         ("registries", Self::Registries),
         ("programs", Self::Programs),
         ("shell", Self::Shell),
+        ("agents", Self::Agents),
     ];
 }
 

@@ -136,7 +136,7 @@ impl Policy {
     }
 
     /// For a host that would be of no use without a key.
-    fn provider_hint(&self, target: &Target) -> Option<String> {
+    pub(super) fn provider_hint(&self, target: &Target) -> Option<String> {
         let serves = |(_, host, port): &&(_, super::HostPattern, u16)| {
             *port == target.port && host.matches(&target.host)
         };
@@ -192,7 +192,7 @@ fn limits_calls_in(rule: &Rule, method: &str, path: &str) -> bool {
 }
 
 /// Those of AWS, Google Cloud and Azure, and of AWS's containers.
-fn is_metadata_service(host: &Host) -> bool {
+pub fn is_metadata_service(host: &Host) -> bool {
     match host {
         Host::Addr(IpAddr::V4(address)) => {
             matches!(address.octets(), [169, 254, 169, 254] | [169, 254, 170, 2 | 23])

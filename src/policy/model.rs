@@ -44,6 +44,9 @@ pub struct Policy {
     pub command_rules: CommandRules,
     pub limits: Limits,
     pub providers: Vec<Listed>,
+    /// Those that a layer has turned off.
+    #[serde(skip)]
+    pub(super) withheld_providers: Vec<String>,
     /// The hosts of providers that have a key, and that this policy does not take.
     #[serde(skip)]
     pub(super) unlisted_providers: Vec<(String, HostPattern, u16)>,
@@ -115,6 +118,9 @@ pub struct Rule {
     pub provider: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
+    /// It denies an agent's telemetry, which is logged and left out of the run's summary.
+    #[serde(skip)]
+    pub is_quiet: bool,
     pub layer: Layer,
     #[serde(serialize_with = "as_text")]
     pub source: Source,
@@ -181,37 +187,6 @@ impl PolicySet {
     }
 }
 
-impl Policy {
-    /// The parts of `new` that differ from this policy, and that a run which is under way can't take on.
-    pub fn changes_for_next_run(&self, new: &Self) -> Vec<&'static str> {
-        // Line numbers move without the meaning changing, so sources are not compared.
-        let names = |list: &[Listed]| list.iter().map(|item| item.name.clone()).collect::<Vec<_>>();
-        let files = |Self { filesystem, .. }: &Self| {
-            let rules: Vec<_> =
-                filesystem.rules.iter().map(|rule| (rule.path.clone(), rule.mode())).collect();
-            (filesystem.show_host, filesystem.home, filesystem.in_project, filesystem.setup.clone(), rules)
-        };
-        let variables = |policy: &Self| {
-            policy
-                .env
-                .rules
-                .iter()
-                .map(|rule| (rule.action, rule.pattern.written.clone()))
-                .collect::<Vec<_>>()
-        };
-        let parts = [
-            ("filesystem", files(self) != files(new)),
-            ("env", variables(self) != variables(new)),
-            ("commands.allow", self.commands.as_deref().map(names) != new.commands.as_deref().map(names)),
-            ("limits", self.limits != new.limits),
-            ("providers", names(&self.providers) != names(&new.providers)),
-            ("ssh", self.ssh != new.ssh),
-            ("the trusted certificates", new.network.inspects && !self.network.inspects),
-        ];
-        parts.into_iter().filter(|(_, differs)| *differs && new.is_defined).map(|(name, _)| name).collect()
-    }
-}
-
 impl Network {
     pub fn count(&self, action: Action) -> usize {
         self.rules.iter().filter(|rule| rule.action == action).count()
@@ -264,6 +239,7 @@ impl Rule {
             paths: None,
             calls: None,
             credentials: None,
+            is_quiet: false,
             writes: None,
             inspect: false,
             private: false,

@@ -11,7 +11,7 @@ use super::{
     client::{Client, EarlyUpstream},
     destination::Destination,
     detect::Opening,
-    http::{self, Entry, Tunnel},
+    http::{self, Entry, Tunnel, forbidden},
     passthrough::{self, Rerouted},
     prefix::{OPENING_TIMEOUT, Prefix},
     relay,
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     authorize::{self, Refusal},
-    net::{Host, Protocol},
+    net::{Host, Protocol, Target},
     os::Traced,
     policy::{Builtin, Outcome, Request},
 };
@@ -229,15 +229,29 @@ impl Stream<'_> {
         None
     }
 
+    /// The hello of a client that would take an HTTP answer from us, with the server that it names.
+    fn https_hello(&mut self, opening: &Opening) -> Option<(Bytes, Target)> {
+        let Opening::Tls(Some(name)) = opening else { return None };
+        let port = self.destination.target.port;
+        self.client.connection.workload.info.fixed.trusts_authority.then_some(())?;
+        let (hello, _) = self.prefix.take().ok()?;
+        forbidden::expects_http(&hello, port)
+            .then(|| (hello, Target { host: Host::Name(name.clone()), port }))
+    }
+
     /// Answers a refused client in its own protocol, or else with an RST.
     async fn explain(&mut self, opening: &Opening, refusal: &Refusal) {
+        let (socket, what) = (self.socket, "explaining a refusal");
+        let https = self.https_hello(opening);
         self.prefix.clear();
-        let answer = match opening {
-            Opening::Tls(_) | Opening::Malformed => TLS_ALERT.to_vec(),
-            Opening::Http1 => http::forbidden_bytes(refusal),
-            Opening::Http2 | Opening::Other => return self.client.connection.abort(),
+        match (opening, https) {
+            (_, Some((hello, target))) => {
+                Box::pin(forbidden::explain(self.client, socket, hello, &target, refusal)).await.traced(what)
+            }
+            (Opening::Tls(_) | Opening::Malformed, _) => socket.write_all(&TLS_ALERT).await.traced(what),
+            (Opening::Http1, _) => socket.write_all(&http::forbidden_bytes(refusal)).await.traced(what),
+            (Opening::Http2 | Opening::Other, _) => return self.client.connection.abort(),
         };
-        self.socket.write_all(&answer).await.traced("explaining a refusal");
         // Closing with input unread would send an RST, which can overtake the answer.
         self.socket.shut_down();
         timeout(Duration::from_secs(1), relay::discard(self.socket))

@@ -1,13 +1,15 @@
 //! A person's answer to a question, and the rule that "always" writes.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Runtime;
 use crate::{
-    authorize::{About, HeldCommand, Question, Scope},
+    audit::{Event, Notice},
+    authorize::{About, Question, Scope},
     calls::{Effect, Kind},
     net::{PortSet, Target},
-    policy::{Action, Builtin, Change, CommandPattern, Layer, NewRule, Reach},
+    policy::{Access, Action, Builtin, Change, CommandPattern, Draft, Layer, NewRule, Reach},
+    project::trust::ProjectFile,
 };
 
 impl Runtime {
@@ -16,6 +18,7 @@ impl Runtime {
         match scope {
             Scope::Once => {}
             Scope::Run => self.approvals().remember(&question, allow),
+            Scope::Project => self.add_project_answer(&question, allow)?,
             Scope::Always => _ = self.add_answer(&question, allow, true)?,
         }
         self.approvals().answer(id, allow);
@@ -33,34 +36,78 @@ impl Runtime {
     }
 
     fn add_answer(&self, question: &Question, allow: bool, write: bool) -> Result<Vec<Change>> {
-        let target = match &question.about {
-            About::Connection(target) => target,
-            About::Command(held) => return self.add_command_answer(&question.sandbox, held, allow, write),
-        };
-        let rule = with_calls(rule_for(question, target, allow), question).filter(NewRule::reads_back);
-        let rule =
-            rule.context("no rule can say just what this question shows; answer it once, or for the run")?;
-        self.policies.add_rule(Some(&question.sandbox), &rule, write, "in answer to a question")
+        let addition = Addition::of(question, allow)?;
+        self.policies
+            .change(Some(&question.sandbox), write, &addition.message(), |draft| addition.add_to(draft))
     }
 
-    fn add_command_answer(
-        &self,
-        sandbox: &str,
-        held: &HeldCommand,
-        allow: bool,
-        write: bool,
-    ) -> Result<Vec<Change>> {
+    fn add_project_answer(&self, question: &Question, allow: bool) -> Result<()> {
+        let place =
+            self.runs.workload(&question.run)?.info.project.clone().context("the run has no project")?;
+        let is_users_ask = question.rule.as_ref().is_some_and(|rule| rule.layer != Layer::Project);
         ensure!(
-            held.is_storable,
-            "this command is too long for a rule, or holds a key or a line break; answer it once, or for the run"
+            !allow || !(is_users_ask || matches!(question.about, About::Command(_))),
+            "a project's file can't outrank the rule that asks; answer it for the run, or always"
         );
-        let (list, text) = if allow {
-            ("approved", held.command.clone())
-        } else {
-            ("deny", CommandPattern::literal(&held.words))
+        let addition = Addition::of(question, allow)?;
+        let lock = self.home.lock("edit")?;
+        ProjectFile::at(place).edit(&self.policies.folder().load(), |draft| addition.add_to(draft))?;
+        drop(lock);
+        self.audit
+            .notice(Event::notice(Notice::Edit, addition.message()).in_run(&question.run, &question.sandbox));
+        self.policies.reload();
+        Ok(())
+    }
+}
+
+/// What an answer adds to a policy file.
+enum Addition {
+    Rule(Box<NewRule>),
+    /// The list of `commands`, and the item.
+    Command(&'static str, String),
+    Path(String, Access),
+}
+
+impl Addition {
+    fn of(question: &Question, allow: bool) -> Result<Self> {
+        Ok(match &question.about {
+            About::Connection(target) => {
+                let rule =
+                    with_calls(rule_for(question, target, allow), question).filter(NewRule::reads_back);
+                Self::Rule(
+                    rule.context(
+                        "no rule can say just what this question shows; answer it once, or for the run",
+                    )?
+                    .into(),
+                )
+            }
+            About::Command(held) if !held.is_storable => {
+                bail!(
+                    "this command is too long for a rule, or holds a key or a line break; answer it once, or for the run"
+                )
+            }
+            About::Command(held) if allow => Self::Command("approved", held.command.clone()),
+            About::Command(held) => Self::Command("deny", CommandPattern::literal(&held.words)),
+            About::File { file, mode } => Self::Path(file.clone(), if allow { *mode } else { Access::Deny }),
+        })
+    }
+
+    fn add_to(&self, draft: &mut Draft) -> Result<()> {
+        match self {
+            Self::Rule(rule) => draft.add_rule(rule),
+            Self::Command(list, text) => draft.add_command(list, text),
+            Self::Path(path, access) => draft.add_path(path, *access),
+        }
+    }
+
+    /// For the log, which gets no command's arguments.
+    fn message(&self) -> String {
+        let what = match self {
+            Self::Rule(rule) => rule.to_string(),
+            Self::Command(list, _) => format!("added to commands.{list}"),
+            Self::Path(path, access) => format!("--path {path} ({access})"),
         };
-        let message = format!("added to commands.{list}, in answer to a question");
-        self.policies.change(Some(sandbox), write, &message, |draft| draft.add_command(list, &text))
+        format!("{what}, in answer to a question")
     }
 }
 

@@ -1,6 +1,7 @@
 //! A running gateway: its parts put together, and the lifetime of each run that it serves.
 
 mod answers;
+mod requests;
 mod runs;
 mod serve;
 
@@ -87,7 +88,7 @@ impl Runtime {
         }
         let in_force = self.policies.in_force();
         let policy = match in_force.set.get(Some(&info.sandbox)) {
-            Ok(policy) => runs::with_project(policy, &in_force.folder, &info),
+            Ok(policy) => runs::for_run(policy, &in_force.folder, &info, &[]),
             Err(_) if fingerprint.is_none() => Arc::default(),
             Err(error) => bail!(error),
         };

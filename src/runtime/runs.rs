@@ -20,6 +20,7 @@ use crate::{
     dns::NameTable,
     exec::{self, Commands},
     jailer::handoff::{Controls, Handoff},
+    net::Target,
     os::{self, Traced, channel::Channel, socket_table::SocketTable, text::counted},
     policy::{Folder, Policy, PolicySet},
     project::trust::ProjectFile,
@@ -70,6 +71,15 @@ impl Runs {
 
     pub fn workloads(&self) -> Vec<Arc<Workload>> {
         self.all().iter().map(|run| run.workload.clone()).collect()
+    }
+
+    pub fn workload(&self, id: &str) -> Result<Arc<Workload>> {
+        Ok(self.get(id).context("the run has ended")?.workload.clone())
+    }
+
+    /// A run's summary so far.
+    pub fn denials(&self, id: &str) -> Result<Summary> {
+        Ok(self.get(id).context("the run has ended")?.sum_up())
     }
 
     /// Ends a run's connections and forgets it. When this returns, its events are on disk.
@@ -157,9 +167,10 @@ impl Runs {
             let after = policies
                 .sandboxes
                 .get(&info.sandbox)
-                .map(|policy| with_project(policy, folder, info))
+                .map(|policy| for_run(policy, folder, info, &run.workload.granted_hosts.lock()))
                 .unwrap_or_default();
-            let mut fixed = before.changes_for_next_run(&after);
+            let (mut fixed, changed) = (run.workload.stale_parts(&after), before.fixed().differences(&after));
+            fixed.retain(|part| changed.contains(part));
             if !after.command_rules.is_empty() && !run.commands.as_ref().is_some_and(Commands::is_supervised)
             {
                 fixed.push("commands");
@@ -219,11 +230,21 @@ impl Runs {
     }
 }
 
-/// A sandbox's policy, with the layer of the run's project as it is now.
-pub(super) fn with_project(policy: &Arc<Policy>, folder: &Folder, info: &RunInfo) -> Arc<Policy> {
-    info.project
-        .clone()
-        .map_or(policy.clone(), |place| ProjectFile::at(place).apply_or_restrict(policy, folder))
+/// A sandbox's policy with what is a run's own: its project's layer as it is now, its agent's, and the hosts it was granted.
+pub(super) fn for_run(
+    policy: &Arc<Policy>,
+    folder: &Folder,
+    info: &RunInfo,
+    grants: &[Target],
+) -> Arc<Policy> {
+    let mut policy = policy.clone();
+    if let Some(place) = info.project.clone() {
+        policy = ProjectFile::at(place).apply_or_restrict(&policy, folder);
+    }
+    if let Some(agent) = info.agent.as_ref().filter(|_| policy.is_defined) {
+        policy = policy.with_agent(agent, folder).into();
+    }
+    if grants.is_empty() || !policy.is_defined { policy } else { policy.with_grants(grants).into() }
 }
 
 fn event(info: &RunInfo, kind: Notice, what: &str) -> Event {

@@ -21,6 +21,7 @@ use rustix::{
 
 use super::{notices::Notices, terminal::Terminal};
 use crate::{
+    config::Home,
     jailer::protocol::{CommandControl, CommandStatus, RESOURCES, Spawn},
     os::{
         Traced,
@@ -48,11 +49,13 @@ pub struct Command {
     /// Threads that copy output to a socket.
     copiers: Vec<JoinHandle<()>>,
     pub notices: Arc<Notices>,
+    _terminal_marks: Vec<File>,
 }
 
 impl Command {
     /// Call it before any thread starts, since it blocks the signals that it will forward.
     pub fn new(
+        home: &Home,
         arguments: Vec<OsString>,
         environment: Vec<(OsString, OsString)>,
         folder: PathBuf,
@@ -85,7 +88,14 @@ impl Command {
             .enumerate()
             .map(|(number, stream)| harmless(stream, number == 0, &mut copiers))
             .collect::<Result<_>>()?;
-        Ok(Self { spawn, stdio, signals: SignalReader::new(&FORWARDED)?, copiers, notices: Arc::default() })
+        Ok(Self {
+            spawn,
+            stdio,
+            signals: SignalReader::new(&FORWARDED)?,
+            copiers,
+            notices: Arc::default(),
+            _terminal_marks: super::terminal::mark_as_shared(home)?,
+        })
     }
 
     /// The streams that the command will hold itself.

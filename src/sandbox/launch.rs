@@ -6,12 +6,15 @@ use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 
 use super::{
-    Exit, Publish,
+    Exit, Publish, agent,
     backend::Candidate,
     command::{Command, stop_forwarding_signals},
     detach::Detached,
     environment::Variables,
+    inside,
+    later_grants::LaterGrants,
     notices::Notices,
+    overview,
     prepare::{Prepared, Scratch, prepare},
     project::{self, Neighbours},
     recorder::Order,
@@ -20,9 +23,9 @@ use super::{
     view::{Bind, HostContext},
 };
 use crate::{
-    api::control::{Listener, Registration},
+    api::control::{Listener, QuestionNotice, Registration},
     config::Home,
-    credentials::Redactor,
+    credentials::{Agent, Redactor},
     exec,
     history::{Began, Ending, History, Line, Root},
     jailer::{
@@ -31,6 +34,7 @@ use crate::{
     },
     os::{self, Traced, channel::Channel, privilege::Account, text::printable},
     policy::{Folder, Loaded, Policy},
+    policy_store::with_providers,
     project::guard::{Report, Watcher},
     workload::{RunInfo, RunKind, Summary},
 };
@@ -52,6 +56,10 @@ pub struct Options {
     pub other_home: Option<Home>,
     /// It is that of `provider login`.
     pub signs_in: bool,
+    /// `--agent`.
+    pub agent: Option<String>,
+    /// Called for an agent that has no key or login. Returns whether it has been signed in meanwhile.
+    pub offer_login: fn(&Agent) -> bool,
 }
 
 pub struct Finished {
@@ -61,16 +69,42 @@ pub struct Finished {
 
 /// `backend` is settled once the policy has been found fit, so that nobody types a password in vain.
 pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -> Result<Finished> {
-    let (loaded, id) = (source.load(), options.id.clone());
-    let _scratch = Scratch(home.run_folder(&id));
-    let context = HostContext::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
-    let Prepared { policy, project_file, mut view, variables, plan, session, signer, agent } =
-        prepare(home, &loaded, &context, &options, &id)?;
+    let (mut loaded, id) = (source.load(), options.id.clone());
+    let (own_home, _scratch) = (options.other_home.as_ref().unwrap_or(home), Scratch(home.run_folder(&id)));
+    let profiles =
+        agent::profiles(own_home).context("an agent's profile has errors, so nothing was started")?;
+    let mut context = HostContext::new(home, options.other_home.as_ref(), &loaded, &options.account)?;
+    context.agent = agent::choose(&profiles, options.agent.as_deref(), &options.command[0])?
+        .filter(|_| !options.signs_in);
+    let policy = valid_policy(&loaded, options.sandbox.as_deref())?;
+    if agent::lacks_login(&context, policy, &options.variables, &options.command)
+        .is_some_and(options.offer_login)
+    {
+        loaded = with_providers(own_home, source.clone()).load();
+    }
+    let Prepared {
+        policy,
+        project_file,
+        mut view,
+        variables,
+        plan,
+        session,
+        signer,
+        ssh_agent,
+        agent,
+        exported_keys,
+        inside,
+    } = prepare(home, &loaded, &context, &options, &profiles)?;
     let mut remotes = context.remotes();
     let listed = remotes.as_mut().map(|remotes| remotes.list(Some(&id), context.git_settings_if_read()));
     let mut notes = Vec::new();
     let mut tell = |new: Vec<String>| notes.extend(new.into_iter().inspect(|note| say(note)));
     tell(std::mem::take(&mut view.notes).into_iter().filter(|_| !options.signs_in).collect());
+    // A script's output stays its own, unless the script starts an agent.
+    if !options.signs_in && (context.agent.is_some() || std::io::IsTerminal::is_terminal(&std::io::stderr()))
+    {
+        tell(overview::lines(&view, &policy, options.audit, own_home));
+    }
     let listeners = options.publish.iter().map(Publish::bind).collect::<Result<Vec<_>>>()?;
 
     let jailer = Arc::new(backend.settle(&policy.limits)?);
@@ -109,7 +143,7 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
     let name =
         std::path::Path::new(&options.command[0]).file_name().unwrap_or_default().display().to_string();
     let mut command =
-        Command::new(options.command, variables.clone().into_iter().collect(), view.start.clone())?;
+        Command::new(own_home, options.command, variables.clone().into_iter().collect(), view.start.clone())?;
     let info = RunInfo {
         id: id.clone(),
         kind: RunKind::Command,
@@ -127,13 +161,29 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
         remotes: listed.and_then(|listed| listed.traced("reading the project's remotes")).unwrap_or_default(),
         signs_in: options.signs_in,
         is_unattended: options.other_home.is_some(),
+        agent,
+        exported_keys,
+        fixed: policy.fixed(),
+        launcher: std::process::id(),
     };
     let supervision = setup.zip(Some(Channel(inbox.0.try_clone()?)));
-    let run = Arc::new(RunSocket::new(jailer, inbox, variables, view, recording));
+    let grants = LaterGrants {
+        run: id.clone(),
+        home: home.clone(),
+        other_home: options.other_home.clone(),
+        folder: source.clone(),
+        sandbox: policy.name.clone(),
+        account: options.account,
+        binds: options.binds,
+        agent: context.agent.clone(),
+        mounted: Default::default(),
+    };
+    let run = Arc::new(RunSocket::new(jailer, inbox, variables, view, recording, grants));
+    inside::serve(inside, run.clone());
     let watcher =
         watcher.map(|(watcher, _)| project::serve_watcher(watcher, run.clone(), home.clone())).transpose()?;
     signer.into_iter().for_each(|(signer, listener)| signer.serve(listener));
-    agent.into_iter().for_each(|(agent, listener)| agent.serve(listener));
+    ssh_agent.into_iter().for_each(|(agent, listener)| agent.serve(listener));
     let listener = AtTheTerminal { run: run.clone(), notices: command.notices.clone() };
     let fingerprint = loaded.folder.fingerprint();
     let registration = Registration::open(
@@ -170,9 +220,7 @@ pub fn run(home: &Home, source: &Folder, options: Options, backend: Candidate) -
     let (exit, summary, report) = wind_down(&run, exit, watcher, &registration);
     drop(remotes);
     command.flush();
-    let held = report
-        .as_ref()
-        .and_then(|_| project::held_note(&context, options.other_home.as_ref().unwrap_or(home)));
+    let held = report.as_ref().and_then(|_| project::held_note(&context, own_home));
     let notes = report.into_iter().flat_map(|report| report.notes);
     notes.chain(held).chain(neighbours.and_then(|neighbours| neighbours.note())).for_each(|note| say(&note));
     if let Some(recording) = &run.recording {
@@ -194,8 +242,9 @@ impl Listener for AtTheTerminal {
         false
     }
 
-    fn question(&self, subject: &str) {
-        self.notices.question(subject);
+    fn question(&self, notice: &QuestionNotice) {
+        let grants = &self.run.grants;
+        self.notices.question(notice, grants.other_home.as_ref().unwrap_or(&grants.home));
     }
 }
 

@@ -12,13 +12,14 @@ use crate::{
     policy::{Action, Policy, Probe, Reason},
 };
 
-pub fn provide(home: &Home, policy: &Policy, variables: &mut Variables) -> Result<()> {
+/// The providers of `exported` get theirs from `agent::provide_keys`.
+pub fn provide(home: &Home, policy: &Policy, exported: &[String], variables: &mut Variables) -> Result<()> {
     let registry = if policy.providers.is_empty() { Registry::default() } else { Registry::load(home)? };
     for name in policy
         .providers
         .iter()
         .map(|provider| &provider.name)
-        .filter(|name| Agent::of_provider(name).is_none())
+        .filter(|name| Agent::of_provider(name).is_none() && !exported.contains(name))
     {
         let (profile, supply) = registry.profile(name).zip(registry.supply(name)).with_context(|| {
             format!("the provider {name} has no key; give it one with `openshell provider add {name}`")

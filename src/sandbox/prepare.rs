@@ -1,13 +1,13 @@
 //! All that a run needs before it is built: its policy, its file tree, its variables and its helpers.
 
-use std::{ffi::OsString, os::unix::net::UnixListener, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, ffi::OsString, os::unix::net::UnixListener, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 
 use super::{
-    Options,
+    Options, agent,
     environment::{self, Variables},
-    placeholders, project,
+    inside, placeholders, project,
     setup::{
         self,
         signing::{self, Signer},
@@ -18,9 +18,10 @@ use super::{
 };
 use crate::{
     config::Home,
+    credentials::Secret,
     jailer::protocol::{Plan, Supervision},
     os::paths::remove_tree,
-    policy::{Listed, Loaded, Policy},
+    policy::{AgentLayer, AgentProfile, Listed, Loaded, Policy, Setup},
     project::{guard::Session, trust::ProjectFile},
     yaml::Source,
 };
@@ -34,7 +35,11 @@ pub struct Prepared {
     pub plan: Plan,
     pub session: Option<Session>,
     pub signer: Option<(Signer, UnixListener)>,
-    pub agent: Option<(AgentProxy, UnixListener)>,
+    pub ssh_agent: Option<(AgentProxy, UnixListener)>,
+    pub agent: Option<AgentLayer>,
+    pub exported_keys: BTreeMap<String, Secret>,
+    /// For `openshell why` and `openshell request`.
+    pub inside: UnixListener,
 }
 
 /// The run's folder in the OpenShell home, which goes when this does.
@@ -45,8 +50,9 @@ pub fn prepare(
     loaded: &Loaded,
     context: &HostContext,
     options: &Options,
-    id: &str,
+    profiles: &[AgentProfile],
 ) -> Result<Prepared> {
+    let id = &*options.id;
     let (own_home, scratch) = (options.other_home.as_ref().unwrap_or(home), home.run_folder(id));
     let mut policy = valid_policy(loaded, options.sandbox.as_deref())?.clone();
     let project_file = context
@@ -60,7 +66,25 @@ pub fn prepare(
             .context("the project's policy has errors, so nothing was started")?;
     }
 
+    let mut notes = Vec::new();
+    let keys = context
+        .agent
+        .as_ref()
+        .map(|profile| agent::exported_keys(home, profile, &policy, &options.variables, &mut notes));
+    let keys = keys.transpose()?.unwrap_or_default();
+    let exported: Vec<_> = keys.iter().map(|key| key.provider.clone()).collect();
+    let layer = |profile: &AgentProfile| AgentLayer {
+        file: profile.file.clone(),
+        text: profile.text.clone(),
+        providers: exported.clone(),
+    };
+    let agent = context.agent.as_ref().map(layer);
+    if let Some(layer) = &agent {
+        policy = policy.with_agent(layer, &loaded.folder).into();
+    }
     let mut view = View::new(&policy, context, &options.binds, id)?;
+    view.add_agent_files(profiles);
+    view.notes.append(&mut notes);
     view.notes.extend(
         project_file
             .iter()
@@ -72,8 +96,16 @@ pub fn prepare(
     let mut variables = environment::passed(&policy, &view.home, &options.account.name);
     if policy.network.inspects {
         trust_stores::provide(home, &policy, &mut view, &mut variables)?;
-        placeholders::provide(home, &policy, &mut variables)?;
+        placeholders::provide(home, &policy, &exported, &mut variables)?;
         setup::logins::provide(home, &mut view, &policy)?;
+    }
+    let exported_keys = agent::provide_keys(home, &policy, keys, &mut variables)?;
+    if let Some(profile) = &context.agent {
+        profile.env.iter().for_each(|(name, value)| environment::set(&mut variables, name, value));
+        view.notes.extend(profile.note.clone().filter(|_| view.has_files_of(profile)));
+        if context.carries(&policy, Setup::Agents) {
+            setup::agent::provide(&mut view, profile, context);
+        }
     }
     // Even with no guard, since a reload may bring one.
     placeholders::vouch(home, id, &variables, &options.variables)?;
@@ -86,7 +118,8 @@ pub fn prepare(
             .for_each(|(key, value)| environment::set_git(&mut variables, key, value));
     }
     let signer = Signer::prepare(own_home, &mut view, &policy, context, &scratch, &mut variables)?;
-    let agent = AgentProxy::prepare(own_home, &mut view, &policy, &scratch, &mut variables)?;
+    let ssh_agent = AgentProxy::prepare(own_home, &mut view, &policy, &scratch, &mut variables)?;
+    let inside = inside::prepare(&mut view, &scratch, &mut variables)?;
     variables.extend(options.variables.clone());
 
     let search_path =
@@ -104,7 +137,19 @@ pub fn prepare(
     view.writable_on_host()
         .try_for_each(|path| own_home.record_writable(path))
         .context("recording what the run can write")?;
-    Ok(Prepared { policy, project_file, view, variables, plan, session, signer, agent })
+    Ok(Prepared {
+        policy,
+        project_file,
+        view,
+        variables,
+        plan,
+        session,
+        signer,
+        ssh_agent,
+        agent,
+        exported_keys,
+        inside,
+    })
 }
 
 impl Drop for Scratch {

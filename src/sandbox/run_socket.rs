@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use tokio::{runtime::Handle, task::JoinHandle};
 
 use super::{
-    Exit, Publish, TemporaryHome, command::Command, environment::Variables, recording::Recording, view::View,
+    Exit, Publish, TemporaryHome, command::Command, environment::Variables, later_grants::LaterGrants,
+    recording::Recording, view::View,
 };
 use crate::{
     api::Status,
@@ -25,6 +26,7 @@ use crate::{
     history::Line,
     jailer::{Jailer, protocol::InitRequest},
     os::{self, Traced, channel::Channel, spawn_thread},
+    policy::Access,
     workload::RunKind,
 };
 
@@ -39,6 +41,8 @@ enum OwnerRequest {
     Publish(Publish),
     /// Answered with the ports that were closed.
     Unpublish(Publish),
+    /// A rule's path, as it is written. Answered with a remark for the user.
+    Grant(String, Access),
     End,
 }
 
@@ -57,6 +61,7 @@ pub struct RunSocket {
     pub variables: Variables,
     pub view: View,
     pub recording: Option<Recording>,
+    pub grants: LaterGrants,
     pub runtime: OnceLock<Handle>,
     pub ports: Mutex<Vec<(Publish, JoinHandle<()>)>>,
     /// Who ended the run from outside, if anyone did.
@@ -70,9 +75,10 @@ impl RunSocket {
         variables: Variables,
         view: View,
         recording: Option<Recording>,
+        grants: LaterGrants,
     ) -> Self {
         let (runtime, ports, ended_by) = Default::default();
-        Self { jailer, inbox, variables, view, recording, runtime, ports, ended_by }
+        Self { jailer, inbox, variables, view, recording, grants, runtime, ports, ended_by }
     }
 
     pub fn publish(&self, publish: Publish, listener: std::net::TcpListener) -> Result<()> {
@@ -136,6 +142,9 @@ impl RunSocket {
                     channel.answer(publish.bind().and_then(|listener| self.publish(publish, listener)), &[])
                 }
                 Ok((OwnerRequest::Unpublish(publish), _)) => channel.answer(self.unpublish(publish), &[]),
+                Ok((OwnerRequest::Grant(file, mode), _)) => {
+                    channel.answer(self.grants.add(self, &file, mode), &[])
+                }
                 Ok((OwnerRequest::End, _)) => {
                     self.end("openshell kill");
                     Ok(())
@@ -157,7 +166,7 @@ pub fn exec(home: &Home, which: Choice, arguments: Vec<OsString>, extra: Variabl
         .filter(|_| super::terminal::Terminal::is_ours())
         .map(|kind| ("TERM".into(), kind));
     let variables: Variables = variables.into_iter().chain(terminal).chain(extra).collect();
-    let mut command = Command::new(arguments, variables.into_iter().collect(), folder)?;
+    let mut command = Command::new(home, arguments, variables.into_iter().collect(), folder)?;
     let exit = command.run(&channel, || ());
     drop(channel);
     command.flush();
@@ -170,6 +179,17 @@ pub fn publish(home: &Home, which: Choice, publish: Publish) -> Result<()> {
 
 pub fn unpublish(home: &Home, which: Choice, publish: Publish) -> Result<Vec<Publish>> {
     Ok(connect(home, which)?.1.ask(&OwnerRequest::Unpublish(publish), &[])?.0)
+}
+
+/// Gives a rule's path to a run that is under way. Returns a remark for the user.
+pub fn grant(home: &Home, run: &str, file: &str, mode: Access) -> Result<String> {
+    let (_, channel) = connect(home, Choice { run: Some(run), sandbox: None })?;
+    channel.send(&OwnerRequest::Grant(file.into(), mode), &[])?;
+    ensure!(
+        os::is_readable_within(channel.as_fd(), GRACE)?,
+        "it is suspended or busy, and gets it once it goes on"
+    );
+    channel.receive::<Result<String, String>>()?.0.map_err(anyhow::Error::msg)
 }
 
 /// Sends the command SIGTERM, kills what is left after `GRACE`, and returns once the run has ended.

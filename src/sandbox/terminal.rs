@@ -3,19 +3,20 @@
 //! While they are joined, the command does not hold the real terminal, and can't read it once it is stopped.
 
 use std::{
+    fs::File,
     io,
     os::fd::{BorrowedFd, OwnedFd},
     sync::Arc,
 };
 
 use rustix::{
-    fs::{OFlags, fcntl_setfl},
+    fs::{OFlags, fcntl_setfl, fstat},
     io::{Errno, read, write},
-    stdio::{stdin, stdout},
+    stdio::{stderr, stdin, stdout},
     termios::{self, OptionalActions, Termios},
 };
 
-use crate::os::Traced;
+use crate::{config::Home, os::Traced};
 
 pub struct Terminal {
     master: Arc<OwnedFd>,
@@ -117,4 +118,24 @@ impl Drop for Terminal {
 /// A terminal that is not our controlling one has no foreground to be out of.
 fn in_foreground() -> bool {
     termios::tcgetpgrp(stdin()).map_or(true, |group| group == rustix::process::getpgrp())
+}
+
+/// Marks the terminals among our standard streams as a run's, for as long as the results last.
+pub fn mark_as_shared(home: &Home) -> io::Result<Vec<File>> {
+    markers(home).map(|marker| marker.and_then(|marker| marker.lock_shared().map(|()| marker))).collect()
+}
+
+/// Whether a run was started on this terminal and has not ended, so that it may read it or draw on it.
+pub fn is_shared_with_a_run(home: &Home) -> bool {
+    // The streams are mostly one terminal, so each lock goes before the next is tried.
+    markers(home).any(|marker| !marker.is_ok_and(|marker| marker.try_lock().is_ok()))
+}
+
+/// A file to lock for each standard stream that is a terminal.
+fn markers(home: &Home) -> impl Iterator<Item = io::Result<File>> {
+    let terminals = [stdin(), stdout(), stderr()].into_iter().filter(|stream| termios::isatty(stream));
+    terminals.map(|terminal| {
+        Home::make_private(&home.state("terminals"))?;
+        home.lock_file(&format!("terminals/{}", fstat(terminal)?.st_rdev))
+    })
 }

@@ -6,6 +6,7 @@ pub mod diff;
 pub mod doctor;
 pub mod import;
 pub mod presets;
+pub mod registries;
 pub mod schema;
 pub mod services;
 pub mod suggest;

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use crate::{
-    policy::{Draft, Folder, MAIN},
+    policy::{Draft, Ecosystem, Folder, MAIN, NewRule},
     yaml::nearest,
 };
 
@@ -12,21 +12,28 @@ pub const ALL: &[(&str, &str)] = embed!["policies/services", ".yaml":
     "perplexity" "slack" "telegram" "whatsapp" "xai"
 ];
 
-/// A file of that name that is there already is listed as it is.
-pub fn add(draft: &mut Draft, name: &str) -> Result<()> {
-    draft.include(&file(name), known_text(name)?)
+/// How the include of a package ecosystem starts.
+pub const LEARNED: &str =
+    "# Downloads only. `openshell policy add` wrote this from your own tool's settings, and replaces it.\n";
+
+/// A file of that name that is there already is listed as it is, unless we have written it from the user's settings.
+pub fn add(draft: &mut Draft, name: &str, text: &str) -> Result<()> {
+    if draft.original(&file(name)).is_some_and(|old| old.starts_with(LEARNED) && old != text) {
+        draft.rewrite(&file(name), |_| Some(text.into()))?;
+    }
+    draft.include(&file(name), text)
 }
 
-/// Adds the rules themselves, for a file that can have no includes.
-pub fn add_inline(draft: &mut Draft, name: &str) -> Result<()> {
-    let texts = [(MAIN, "network: {include: [service.yaml]}"), ("service.yaml", known_text(name)?)];
+/// Those of an include, for a file that can have none.
+pub fn rules_in(text: &str) -> Result<Vec<NewRule>> {
+    let texts = [(MAIN, "network: {include: [service.yaml]}"), ("service.yaml", text)];
     let texts = texts.map(|(file, text)| (file.into(), text.into())).into();
     let loaded = Folder { texts, frozen: true, ..Folder::new("/".as_ref()) }.load();
-    loaded.valid()?.get(None)?.network.rules.iter().try_for_each(|rule| draft.add_rule(&(&**rule).into()))
+    Ok(loaded.valid()?.get(None)?.network.rules.iter().map(|rule| (&**rule).into()).collect())
 }
 
-fn known_text(name: &str) -> Result<&'static str> {
-    let names = || ALL.iter().map(|(name, _)| *name);
+pub fn text_of(name: &str) -> Result<&'static str> {
+    let names = || ALL.iter().map(|(name, _)| *name).chain(Ecosystem::ALL.map(|(name, _)| name));
     match (text(name), nearest(name, names())) {
         (Some(text), _) => Ok(text),
         (_, Some(meant)) => bail!("there is no service {name:?}; did you mean `{meant}`?"),
@@ -34,8 +41,18 @@ fn known_text(name: &str) -> Result<&'static str> {
     }
 }
 
+/// On each rule of a package ecosystem.
+pub fn comment(ecosystem: &str) -> String {
+    format!("{ecosystem} downloads")
+}
+
+pub fn is_listed(draft: &Draft, name: &str) -> bool {
+    draft.lists(&file(name))
+}
+
 pub fn remove(draft: &mut Draft, name: &str) -> Result<()> {
-    draft.exclude(&file(name), text(name))
+    let learned = draft.original(&file(name)).filter(|old| old.starts_with(LEARNED));
+    draft.exclude(&file(name), learned.as_deref().or(text(name)))
 }
 
 fn file(name: &str) -> String {

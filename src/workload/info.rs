@@ -1,11 +1,17 @@
 //! How a run describes itself to the gateway.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{capture::Members, jailer::protocol::Backend, net::Name};
+use crate::{
+    capture::Members,
+    credentials::Secret,
+    jailer::protocol::Backend,
+    net::Name,
+    policy::{AgentLayer, Fixed},
+};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RunInfo {
@@ -40,6 +46,17 @@ pub struct RunInfo {
     /// It has a gateway of its own, so nobody would see its questions.
     #[serde(default)]
     pub is_unattended: bool,
+    #[serde(default)]
+    pub agent: Option<AgentLayer>,
+    /// By provider, the agent's keys that the user had exported. They are stored nowhere.
+    #[serde(default)]
+    pub exported_keys: BTreeMap<String, Secret>,
+    /// As its policy was when it started.
+    #[serde(default)]
+    pub fixed: Fixed,
+    /// The `openshell run` that started it.
+    #[serde(default)]
+    pub launcher: u32,
 }
 
 /// Where the layer of a run's project is read from.

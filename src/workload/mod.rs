@@ -32,8 +32,9 @@ use crate::{
     audit::Audit,
     capture::{Identifier, Process, ProcessId},
     dns::NameTable,
+    net::Target,
     os::{self, Traced, socket_table::SocketTable},
-    policy::Policy,
+    policy::{Fixed, Policy},
 };
 
 /// What all runs draw on.
@@ -53,6 +54,10 @@ pub struct Workload {
     pub names: Mutex<NameTable>,
     pub refused_lookups: Mutex<RefusedLookups>,
     pub tally: Mutex<Tally>,
+    /// The hosts that a person has allowed for this run alone.
+    pub granted_hosts: Mutex<Vec<Target>>,
+    /// What the run was built from, with the files that it has been granted since.
+    pub fixed: Mutex<Fixed>,
     pub issued_urls: IssuedUrls,
     pub audit: Arc<Audit>,
     pub workers: Workers,
@@ -73,6 +78,8 @@ impl Workload {
         client_sockets: Option<Arc<SocketTable>>,
     ) -> Arc<Self> {
         Arc::new(Self {
+            granted_hosts: Mutex::default(),
+            fixed: Mutex::new(info.fixed.clone()),
             info,
             policy: watch::Sender::default(),
             identifier,
@@ -91,6 +98,11 @@ impl Workload {
 
     pub fn policy(&self) -> Arc<Policy> {
         self.policy.borrow().clone()
+    }
+
+    /// The parts of its policy that have changed in a way that only a new run would take on.
+    pub fn stale_parts(&self, policy: &Policy) -> Vec<&'static str> {
+        if self.info.kind == RunKind::Command { self.fixed.lock().differences(policy) } else { Vec::new() }
     }
 
     /// Reads /proc on another thread, unless the process has been seen lately.

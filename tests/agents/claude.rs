@@ -41,6 +41,8 @@ fn its_first_screen_comes_up_on_a_terminal() {
     let lab = machine("standard");
     let mut terminal =
         run(&lab, "claude").env("TERM", "xterm-256color").timeout(lab::PATIENCE * 2).spawn_on_terminal();
+    terminal.expect("[Y/n]");
+    terminal.send("n");
     terminal.expect("Dark");
     terminal.write(b"\r");
     terminal.expect("subscription");

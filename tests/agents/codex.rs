@@ -23,7 +23,10 @@ fn it_works_under_standard_and_remembers_its_login() {
 fn its_first_screen_comes_up_on_a_terminal() {
     let lab = machine("standard");
     let command = run(&lab, "codex").env("TERM", "xterm-256color").timeout(lab::PATIENCE * 2);
-    command.spawn_on_terminal().expect("ChatGPT");
+    let mut terminal = command.spawn_on_terminal();
+    terminal.expect("[Y/n]");
+    terminal.send("n");
+    terminal.expect("ChatGPT");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod accounts;
 mod claude;
 mod codex;
+mod first_try;
 #[path = "../e2e/accounts/github_server.rs"]
 mod github_server;
 mod logins;

@@ -78,6 +78,36 @@ pub fn code_assist(lab: &Lab) {
     });
 }
 
+/// Serves the API that Gemini CLI uses with a key.
+pub fn gemini(lab: &Lab, calls: Vec<Call>) {
+    lab.internet.route("/v1beta/models", move |request| {
+        let asked: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+        let parts = list(&asked["contents"]).iter().flat_map(|content| list(&content["parts"]));
+        let results: Vec<_> =
+            parts.filter_map(|part| part.get("functionResponse")).map(|answer| &answer["response"]).collect();
+        let part = match calls.get(results.len()).filter(|_| !list(&asked["tools"]).is_empty()) {
+            Some((name, input)) => json!({"functionCall": {"name": name, "args": input}}),
+            None => json!({"text": report(&results)}),
+        };
+        let answer =
+            json!({"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]});
+        match request.target.contains("alt=sse") {
+            true => Response::new(format!("data: {answer}\n\n")).header("content-type", "text/event-stream"),
+            false => Response::new(answer.to_string()).header("content-type", "application/json"),
+        }
+    });
+}
+
+/// Serves OpenAI's Chat Completions API, with one answer for everything.
+pub fn chat(lab: &Lab, text: &'static str) {
+    lab.internet.route("/v1/chat/completions", move |_| {
+        let choice = json!({"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"});
+        let usage = json!({"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2});
+        let answer = json!({"id": "a", "object": "chat.completion", "model": "gpt-4o", "choices": [choice], "usage": usage});
+        Response::new(answer.to_string()).header("content-type", "application/json")
+    });
+}
+
 fn report(results: &[&Value]) -> String {
     format!("The tools said: {}", json!(results))
 }

@@ -14,6 +14,7 @@ mod differential;
 mod editing;
 mod exec;
 mod files;
+mod first_try;
 mod flags;
 mod gateway;
 mod guide;

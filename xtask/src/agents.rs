@@ -1,5 +1,6 @@
 //! Installs the real agents and package managers, with a Node that is new enough for them, outside the repository.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -16,6 +17,14 @@ const PACKAGES: [&str; 5] = [
     "@openai/codex@0.182.0",
     "@google/gemini-cli@0.72.0",
 ];
+const AIDER: &str = "aider-chat==0.86.2";
+/// The folder is mounted at another path in a lab, where a virtual environment would not work.
+const AIDER_SCRIPT: &str = "#!/usr/bin/python3
+import pathlib, sys
+sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / 'lib/aider'))
+from aider.main import main
+sys.exit(main())
+";
 const SDKS: [&str; 4] =
     ["@anthropic-ai/sdk@1.25.0", "openai@6.49.0", "@modelcontextprotocol/sdk@1.32.3", "@slack/bolt@5.2.0"];
 /// From conda-forge, beside Node.
@@ -47,6 +56,7 @@ pub fn install() -> Result<PathBuf> {
     add(&prefix, "installed-toolchains", &TOOLCHAINS)?;
     add(&prefix, "installed", &PACKAGES)?;
     add(&prefix, "installed-sdks", &SDKS)?;
+    add_aider(&prefix)?;
     Ok(prefix)
 }
 
@@ -62,4 +72,21 @@ fn add(prefix: &Path, stamp: &str, packages: &[&str]) -> Result<()> {
     npm.env("PATH", path).args(["install", "--global", "--no-audit", "--no-fund", "--prefix"]).arg(prefix);
     shell::run(npm.arg("--allow-scripts=bun,openclaw,opencode-ai,@anthropic-ai/claude-code").args(packages))?;
     Ok(fs::write(stamp, wanted)?)
+}
+
+fn add_aider(prefix: &Path) -> Result<()> {
+    let (mut uv, script) = (Command::new(prefix.join("bin/uv")), prefix.join("bin/aider"));
+    uv.args([
+        "pip",
+        "install",
+        "--quiet",
+        "--compile-bytecode",
+        "--python",
+        "/usr/bin/python3",
+        AIDER,
+        "--target",
+    ]);
+    shell::run(uv.arg(prefix.join("lib/aider")))?;
+    fs::write(&script, AIDER_SCRIPT)?;
+    Ok(fs::set_permissions(script, fs::Permissions::from_mode(0o755))?)
 }

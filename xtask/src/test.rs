@@ -27,6 +27,7 @@ const NEEDS: &[Need] = &[
     ("make", "make"),
     ("mariadb-client-core", "mariadb"),
     ("mariadb-server-core", "mariadbd"),
+    ("maven", "mvn"),
     ("memcached", "memcached"),
     ("musl-tools", "musl-gcc"),
     ("nginx-light", "nginx"),
@@ -44,6 +45,7 @@ const NEEDS: &[Need] = &[
     ("python3-boto3", "/usr/lib/python3/dist-packages/boto3"),
     ("python3-h2", "/usr/lib/python3/dist-packages/h2"),
     ("python3-httpx", "/usr/lib/python3/dist-packages/httpx"),
+    ("python3-pip", "/usr/lib/python3/dist-packages/pip"),
     ("python3-requests", "/usr/lib/python3/dist-packages/requests"),
     ("squid", "squid"),
 ];
@@ -55,7 +57,6 @@ pub fn run(filters: &[String], agents: bool) -> Result<()> {
     packages::provide(&[packages::LAB, NEEDS].concat())?;
     javascript::install()?;
     if agents {
-        packages::provide(&[("maven", "mvn"), ("python3-pip", "/usr/lib/python3/dist-packages/pip")])?;
         // Read when the tests are compiled, since sudo would not pass it on.
         return shell::run(
             suite(&["--test", "agents"], filters)?.env("OPENSHELL_AGENTS", crate::agents::install()?),

@@ -14,7 +14,15 @@ pub use registration::{Listener, Registration};
 use serde::{Deserialize, Serialize};
 pub use server::Server;
 
-use crate::{audit::Event, authorize::Scope, config::Home, exec, os::text::short_hash, workload::RunInfo};
+use crate::{
+    audit::Event,
+    authorize::{About, Scope},
+    config::Home,
+    exec,
+    os::text::short_hash,
+    policy::Access,
+    workload::RunInfo,
+};
 
 /// The gateway's second socket, which outlasts the deletion of `state/`. No run shares its network namespace.
 fn abstract_address(home: &Home) -> io::Result<SocketAddr> {
@@ -47,6 +55,22 @@ pub enum Request {
     Active,
     Log(Box<Event>),
     Questions,
+    /// Answered with the run's `Summary` so far.
+    Denials {
+        run: String,
+    },
+    /// For `openshell request`. It is answered once a person has, and withdrawn if this connection closes.
+    Raise {
+        run: String,
+        about: About,
+        reason: String,
+    },
+    /// The run has taken on a rule on a file, while under way.
+    Granted {
+        run: String,
+        path: String,
+        mode: Access,
+    },
     /// Answered with the `Question`.
     Answer {
         id: u64,
@@ -61,10 +85,17 @@ pub enum Request {
 /// What a gateway tells a registered run, unasked.
 #[derive(Debug, Serialize, Deserialize)]
 enum Notice {
-    /// A connection of the run is held. With what the question is about.
-    Question(String),
+    Question(QuestionNotice),
     #[serde(untagged)]
     Shutdown(Shutdown),
+}
+
+/// One of the run's questions is waiting.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct QuestionNotice {
+    pub subject: String,
+    /// A held command has said so already, on its own standard error.
+    pub is_printed: bool,
 }
 
 /// The last thing that a gateway tells a registered run. Without it, the gateway has crashed.

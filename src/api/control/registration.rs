@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
 use crate::{
-    api::control::{Client, Notice, Request, Shutdown},
+    api::control::{Client, Notice, QuestionNotice, Request, Shutdown},
     config::Home,
     exec,
     jailer::{handoff::Handoff, protocol::InitRequest},
@@ -46,7 +46,7 @@ pub trait Listener: Send + 'static {
         true
     }
 
-    fn question(&self, _subject: &str) {}
+    fn question(&self, _notice: &QuestionNotice) {}
 }
 
 impl Listener for () {}
@@ -79,7 +79,7 @@ impl Registration {
             while let Some(gateway) = client {
                 let notice = loop {
                     match gateway.channel.receive() {
-                        Ok((Notice::Question(subject), _)) => listener.question(&subject),
+                        Ok((Notice::Question(notice), _)) => listener.question(&notice),
                         Ok((Notice::Shutdown(shutdown), _)) => break Some(shutdown),
                         Err(_) => break None,
                     }

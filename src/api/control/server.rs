@@ -13,13 +13,14 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
 
-use super::{Notice, Request, Shutdown};
+use super::{Notice, QuestionNotice, Request, Shutdown};
 use crate::{
     api::Status,
     authorize::About,
     jailer::handoff::Handoff,
     os::{Traced, channel::Channel, paths::Stamp, text::counted},
     runtime::Runtime,
+    workload::Workload,
 };
 
 pub struct Server {
@@ -51,17 +52,18 @@ impl Server {
         Ok(server)
     }
 
-    /// Tells each run of its held connections. A held command says so itself.
+    /// Tells each run of its questions.
     pub async fn relay_questions(self: Arc<Self>) {
         let mut questions = self.runtime.approvals().subscribe();
         // The channel never closes, and a question that is missed was one of a flood.
         loop {
             let Ok(question) = questions.recv().await else { continue };
-            if let About::Connection(_) = question.about {
-                let server = self.clone();
-                crate::os::unblock(move || server.tell(&question.run, &Notice::Question(question.subject())))
-                    .await;
-            }
+            let notice = QuestionNotice {
+                subject: question.subject(),
+                is_printed: matches!(question.about, About::Command(_)),
+            };
+            let server = self.clone();
+            crate::os::unblock(move || server.tell(&question.run, &Notice::Question(notice))).await;
         }
     }
 
@@ -162,6 +164,15 @@ impl Server {
                 runtime.audit.notice(*event);
                 runtime.audit.flush(|_| false);
                 channel.answer(Ok(()), &[])
+            }
+            Request::Denials { run } => channel.answer(runtime.runs.denials(&run), &[]),
+            Request::Raise { run, about, reason } => channel
+                .answer(runtime.request(&run, about, reason, || crate::os::is_readable(&**channel)), &[]),
+            Request::Granted { run, path, mode } => {
+                let note = |workload: Arc<Workload>| {
+                    _ = workload.fixed.lock().file_rules.insert((path, mode.to_string()))
+                };
+                channel.answer(runtime.runs.workload(&run).map(note), &[])
             }
             Request::Questions => channel.answer(Ok(runtime.approvals().list()), &[]),
             Request::Answer { id, allow, scope } => channel.answer(runtime.answer(id, allow, scope), &[]),

@@ -22,7 +22,8 @@ const GH: &str = "gh auth token";
 
 #[derive(Args)]
 #[command(
-    after_help = "Built in: anthropic, aws, brave, gemini, github, openai, perplexity, slack, slack-app, telegram.
+    after_help = "Built in: anthropic, aws, brave, deepseek, gemini, github, groq, mistral, openai, openrouter, perplexity, slack,
+slack-app, telegram, xai.
 
 Examples:
   openshell provider add anthropic
@@ -199,9 +200,7 @@ fn accepts_gh(context: &Context) -> bool {
     if !io::stdin().is_terminal() || has_token() != Some(true) {
         return false;
     }
-    eprint!("Use the token of `{GH}`? Nothing is stored. [Y/n] ");
-    let answer = io::stdin().lines().next().and_then(Result::ok);
-    answer.is_some_and(|answer| ["", "y", "yes"].contains(&&*answer.trim().to_lowercase()))
+    crate::cli::offer(&format!("Use the token of `{GH}`? Nothing is stored."))
 }
 
 fn replace<T>(list: &mut Vec<T>, given: Vec<T>) {

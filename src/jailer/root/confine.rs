@@ -14,7 +14,7 @@ pub enum Duty {
     Supervise,
     /// Mark those sockets, so that nftables leaves them alone.
     Mark,
-    /// Mount again over a guarded path that the host has replaced.
+    /// Mount again over a guarded path that the host has replaced, and mount a path that is granted later.
     Guard,
 }
 

@@ -41,7 +41,7 @@ const MAX_GUARDS: usize = 10_000;
 pub struct Watch {
     inotify: OwnedFd,
     guards: Vec<(PathBuf, Guard, bool)>,
-    account: Account,
+    pub account: Account,
 }
 
 /// The empty file that masks files.

@@ -31,8 +31,8 @@ use crate::{
 pub const NONE: MountAttrFlags = MountAttrFlags::empty();
 pub const RDONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 pub const NOEXEC: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC;
-const NOSUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
-const NODEV: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
+pub const NOSUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
+pub const NODEV: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
 
 const DEFAULT_TMP: u64 = 2 << 30;
 /// What /proc shows to uid 0 even without capabilities.

@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::{
     mount::{MountPropagationFlags, mount_change},
     net::{AddressFamily, SocketFlags, SocketType, socket_with},
@@ -22,6 +22,7 @@ use super::{
     confine::{self, Duty},
     ebpf::{self, Subject},
     guards::Watch,
+    later,
     lookup::ProcessLookup,
     mounts, network,
 };
@@ -208,15 +209,26 @@ fn attend(
             lookup.answer();
         }
         if asked {
-            match (channel.receive_small(MAX_LATER_MESSAGE), watch.as_deref_mut()) {
-                (Ok(RunRequest::Socket { v6 }), _) => match uncaptured_socket(backend, v6) {
+            let Ok((request, descriptors)) = channel.receive_up_to(MAX_LATER_MESSAGE) else { return Ok(()) };
+            match (request, watch.as_deref_mut()) {
+                (RunRequest::Socket { v6 }, _) => match uncaptured_socket(backend, v6) {
                     Ok(socket) => channel.answer(Ok(()), &[socket.as_fd()])?,
                     Err(error) => channel.answer::<()>(Err(error), &[])?,
                 },
-                (Ok(RunRequest::Remount), watch) => {
+                (RunRequest::Remount, watch) => {
                     channel.answer(watch.map_or(Ok(()), |watch| watch.check()), &[])?
                 }
-                (Ok(RunRequest::Mask(path)), Some(watch)) => channel.answer(watch.add_mask(path), &[])?,
+                (RunRequest::Mask(path), Some(watch)) => channel.answer(watch.add_mask(path), &[])?,
+                (RunRequest::Attach { path, is_sealed }, Some(watch)) if let [mount] = &descriptors[..] => {
+                    channel.answer(later::attach(mount, &path, is_sealed, &watch.account), &[])?
+                }
+                (RunRequest::Link { path, target, is_sealed }, Some(watch)) => {
+                    channel.answer(later::link(&path, &target, is_sealed, &watch.account), &[])?
+                }
+                (RunRequest::Attach { .. } | RunRequest::Link { .. }, None) => channel.answer::<()>(
+                    Err(anyhow!("it has no guarded path, so the right to mount was given up")),
+                    &[],
+                )?,
                 _ => return Ok(()),
             }
         } else if ended {

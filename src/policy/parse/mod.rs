@@ -1,5 +1,6 @@
 //! Reads a folder's files into a `PolicySet`, finding every problem in one pass.
 
+mod agent;
 mod files;
 mod layers;
 mod mistakes;

@@ -28,15 +28,20 @@ impl Loader<'_> {
             })?;
         }
         if fields.has("enabled") && !self.reader.flag(fields, "enabled") {
+            policy.withheld_providers.push(provider.name.clone());
             policy.providers.retain(|earlier| earlier.name != provider.name);
             policy.network.rules.retain(|rule| rule.provider.as_ref() != Some(&provider.name));
         } else if !self.reader.flag(fields, "optional") || self.folder.with_keys.contains(&provider.name) {
-            self.add_hosts(&provider, policy);
-            if policy.providers.iter().all(|earlier| earlier.name != provider.name) {
-                policy.providers.push(provider);
-            }
+            self.add_provider(provider, policy);
         }
         Some(())
+    }
+
+    pub(super) fn add_provider(&self, provider: Listed, policy: &mut Policy) {
+        self.add_hosts(&provider, policy);
+        if policy.providers.iter().all(|earlier| earlier.name != provider.name) {
+            policy.providers.push(provider);
+        }
     }
 
     pub(super) fn note_unlisted_providers(&self, policy: &mut Policy) {

@@ -145,7 +145,7 @@ impl Admission {
         path: &'a RequestPath,
     ) -> io::Result<HostKeys<'a>> {
         let info = &self.client.connection.workload.info;
-        let holder = Holder { run: &info.id, policy, signs_in: info.signs_in };
+        let holder = Holder { run: &info.id, policy, signs_in: info.signs_in, exported: &info.exported_keys };
         HostKeys::new(&self.client.proxy.keys, holder, target, path)
             .await
             .map_err(|error| self.note_key_fault(&error))

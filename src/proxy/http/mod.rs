@@ -4,6 +4,8 @@
 //! server's connection from `pool`, and has `transfer` stream both bodies. Each module here uses only those that
 //! are declared below it.
 
+pub(super) mod forbidden;
+
 mod serve1;
 mod serve2;
 

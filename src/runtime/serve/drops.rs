@@ -2,27 +2,42 @@
 
 use std::{collections::HashMap, io, sync::Arc};
 
+use super::loopback;
 use crate::{
     audit::Part,
-    authorize::record::{self, Subject},
+    authorize::{
+        Authorizer,
+        record::{self, Subject},
+    },
     capture::Capture,
+    net::Protocol,
     os,
     policy::{Builtin, Reason},
-    workload::Workload,
+    workload::{RunKind, Workload},
 };
 
 const BATCH: usize = 256;
 
 pub struct DropReporter {
     workload: Arc<Workload>,
+    authorizer: Arc<Authorizer>,
     capture: Arc<dyn Capture>,
     /// Held through a batch, so that a run's summary waits for one that is under way.
     reporting: parking_lot::Mutex<()>,
 }
 
 impl DropReporter {
-    pub fn new(workload: &Arc<Workload>, capture: &Arc<dyn Capture>) -> Arc<Self> {
-        Arc::new(Self { workload: workload.clone(), capture: capture.clone(), reporting: Default::default() })
+    pub fn new(
+        workload: &Arc<Workload>,
+        authorizer: &Arc<Authorizer>,
+        capture: &Arc<dyn Capture>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            workload: workload.clone(),
+            authorizer: authorizer.clone(),
+            capture: capture.clone(),
+            reporting: Default::default(),
+        })
     }
 
     pub fn watch(self: Arc<Self>) -> io::Result<impl Future<Output = ()>> {
@@ -47,6 +62,12 @@ impl DropReporter {
         // Without eBPF, finding a sender takes a search, and a flood has few senders.
         let (mut reported, mut senders) = (0, HashMap::new());
         for origin in std::iter::from_fn(|| self.capture.next_drop()).take(BATCH) {
+            reported += 1;
+            // Only a container has routes by which TCP could leave. A run's has found no server inside.
+            if origin.protocol == Protocol::Tcp && workload.info.kind == RunKind::Command {
+                loopback::report_refusal(workload, &self.authorizer, origin.destination);
+                continue;
+            }
             let host = workload.names.lock().host_at(origin.destination.ip());
             record::connection_follows_lookup(workload, &host);
             let subject = Subject::new(Ok(&host), origin.destination.port(), origin.protocol);
@@ -57,7 +78,6 @@ impl DropReporter {
                 subject,
                 Reason::Builtin(Builtin::NOT_TCP),
             );
-            reported += 1;
         }
         report_lost(workload, self.capture.take_lost_drops(), "drops packets faster than they can be listed");
         reported == BATCH

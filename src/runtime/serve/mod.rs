@@ -3,6 +3,7 @@
 mod connections;
 mod drops;
 mod lookups;
+mod loopback;
 mod reaper;
 
 use std::{
@@ -52,7 +53,7 @@ impl ServedRun {
         let thread = workload.workers.listener().clone();
         let _on_thread = thread.enter();
         let dns = DnsServer::new(&workload, &proxy.authorizer, &capture);
-        let drops = DropReporter::new(&workload, &capture);
+        let drops = DropReporter::new(&workload, &proxy.authorizer, &capture);
         let (mut tasks, mut listeners) = (JoinSet::new(), Vec::new());
         for (tcp, udp) in sockets {
             let (tcp, udp) = (Listener::new(tcp, proxy, &workload)?, Arc::new(UdpSocket::from_std(udp)?));
@@ -121,12 +122,18 @@ impl ServedRun {
     /// Writes out what is outstanding, and sums up the run so far.
     pub fn wind_down(&self) -> Summary {
         self.commands.iter().for_each(Commands::finish);
+        let summary = self.sum_up();
+        let journal = self.workload.names.lock().detach_journal();
+        drop(journal);
+        summary
+    }
+
+    /// With the drops and the lookups that have not been logged yet.
+    pub fn sum_up(&self) -> Summary {
         if let Some(captured) = &self.captured {
             captured.drops.report_outstanding();
             captured.dns.log_due(true);
         }
-        let journal = self.workload.names.lock().detach_journal();
-        drop(journal);
         self.workload.tally.lock().summary()
     }
 }

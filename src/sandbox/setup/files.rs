@@ -27,15 +27,17 @@ impl Files<'_> {
     /// `text` is `None` if the user has no such file. A rule on the path takes precedence.
     pub fn provide(&mut self, path: &Path, text: Option<String>) {
         let path = self.resolved(path);
-        match (self.in_private_home(&path), &self.view.private) {
+        match (self.in_private_home(&path), self.record(&path)) {
             _ if text.is_some() && self.view.has_rule_on(&path) => {}
-            (Some(file), Some(private)) => {
-                let record =
-                    private.beside.join("copied").join(short_hash(path.as_os_str().as_encoded_bytes()));
-                seed(&file, &record, text).traced("copying a settings file");
-            }
+            (Some(file), Some(record)) => _ = seed(&file, &record, text).traced("copying a settings file"),
             _ => text.into_iter().for_each(|text| self.show(&path, text)),
         }
+    }
+
+    /// Where the text that was last copied to a path is kept.
+    pub fn record(&self, path: &Path) -> Option<PathBuf> {
+        let name = short_hash(self.resolved(path).as_os_str().as_encoded_bytes());
+        Some(self.view.private.as_ref()?.beside.join("copied").join(name))
     }
 
     /// Where on the host a path inside is kept, if that is in the private home.

@@ -1,5 +1,6 @@
 //! Brings the user's set-up into a run, without its secrets. `view::setup` grants the programs.
 
+pub mod agent;
 mod files;
 mod git;
 pub mod logins;
@@ -52,7 +53,8 @@ pub fn provide_settings(view: &mut View, policy: &Policy, context: &HostContext,
         let store = store.map(|store| store.display().to_string());
         for name in REGISTRY_SETTINGS {
             let path = context.expand_from(name, "/".as_ref());
-            let mut text = read_users(&path, context).map(|text| secrets::without_secret_lines(&text));
+            let mut text =
+                read_users(&path, context, MAX_SIZE).map(|text| secrets::without_secret_lines(&text));
             // pnpm would make another store, in the project, since its own is on another mount.
             if let Some(store) = store.as_ref().filter(|_| name.ends_with("pnpm/rc")) {
                 text = Some(format!("store-dir={store}\n{}", text.unwrap_or_default()));
@@ -64,7 +66,7 @@ pub fn provide_settings(view: &mut View, policy: &Policy, context: &HostContext,
 }
 
 /// A file of the user's settings, from under `XDG_CONFIG_HOME` if that stands for `~/.config`.
-fn read_users(path: &Path, context: &HostContext) -> Option<String> {
+fn read_users(path: &Path, context: &HostContext, limit: u64) -> Option<String> {
     let usual = context.expand_from("~/.config", "/".as_ref());
     let moved = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     let path =
@@ -73,11 +75,11 @@ fn read_users(path: &Path, context: &HostContext) -> Option<String> {
     let links = crate::os::paths::RealPath::follow(&path).links;
     let is_diverted =
         links.iter().any(|link| link.parent().is_some_and(|folder| context.runs_could_write(folder)));
-    read_small(&path, MAX_SIZE).ok().filter(|_| !is_diverted)
+    read_small(&path, limit).ok().filter(|_| !is_diverted)
 }
 
 /// Answers a run's connections to a socket of ours, for as long as this process lasts.
-fn serve(listener: UnixListener, answer: impl Fn(Channel) + Send + Sync + 'static) {
+pub(super) fn serve(listener: UnixListener, answer: impl Fn(Channel) + Send + Sync + 'static) {
     let (answer, clients) = (Arc::new(answer), Arc::new(AtomicUsize::new(0)));
     let accept = move || {
         for channel in Channel::incoming(&listener).filter(|_| clients.load(Relaxed) < MAX_CLIENTS) {

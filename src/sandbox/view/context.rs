@@ -14,7 +14,7 @@ use crate::{
         paths::rebase,
         privilege::{Account, effective_uid},
     },
-    policy::{FileRule, Files, Layer, Loaded, Policy, Setup},
+    policy::{AgentProfile, FileRule, Files, Layer, Loaded, Policy, Setup},
     project::{
         Project,
         git::{Git, Setting},
@@ -30,6 +30,8 @@ pub struct HostContext {
     /// The folder that `run` starts in.
     pub(super) folder: PathBuf,
     pub project: Option<Project>,
+    /// The profile that applies to the run, if one does.
+    pub agent: Option<AgentProfile>,
     /// Where private homes are kept. It is a throwaway one for `run --policy`.
     pub(super) state: Home,
     /// The user's own, which remembers projects.
@@ -69,6 +71,7 @@ impl HostContext {
             account: account.clone(),
             home: inside,
             project: Project::find(&folder, &account.home),
+            agent: None,
             folder,
             state: home.clone(),
             own_state: other_home.unwrap_or(home).clone(),
@@ -119,7 +122,7 @@ impl HostContext {
     }
 
     /// A path as a policy or `--bind` writes it, made absolute.
-    pub(super) fn expand(&self, text: &str) -> PathBuf {
+    pub fn expand(&self, text: &str) -> PathBuf {
         self.expand_from(text, &self.folder)
     }
 

@@ -2,13 +2,14 @@
 //!
 //! The policy's paths are resolved on the host (`rules`), and then laid into a `tree` in the steps of `View::new`.
 
-mod agents;
+mod agent;
 mod baseline;
 mod bind;
 mod commands;
 mod context;
 mod grants;
 mod home;
+mod later;
 mod loader;
 mod patterns;
 mod plan;
@@ -35,6 +36,7 @@ use commands::Programs;
 pub use commands::Refused;
 pub use context::HostContext;
 pub use home::Private;
+pub use later::LaterGrant;
 use rules::HostRules;
 pub use tree::MountTree;
 
@@ -78,6 +80,7 @@ impl View {
         let (mut tree, mut notes) = (MountTree::default(), Vec::new());
         let mut rules = HostRules::resolve(policy, context, &mut notes)?;
         setup::add_grants(&mut rules, policy, context);
+        agent::add_grants(&mut rules, policy, context);
         baseline::add_private_folders(&mut tree);
         grants::add_all(&mut tree, &rules)?;
         let private = Private::of(policy, context);
@@ -88,7 +91,6 @@ impl View {
         binds.iter().try_for_each(|bind| bind.add(&mut tree, &mut rules, context))?;
         let system_links = baseline::add_system(&mut tree, &rules);
         baseline::add_generated_files(&mut tree, &rules, policy, context);
-        agents::add_settings(&mut tree, &rules);
         let home = RealPath::follow(&context.home);
         let private_home = home::add(&mut tree, &home.end, private.as_ref());
         if let Some(project) = &context.project {
@@ -158,7 +160,6 @@ impl View {
         helpers: &[Listed],
         home: &Home,
     ) -> Result<()> {
-        self.notes.extend(agents::note(&self.tree, command));
         let mut programs = Programs::new(search_path, &self.start);
         programs
             .add_command(&self.tree, command, policy.commands.is_some())

@@ -30,14 +30,14 @@ const GIT_PATHS: [&str; 6] = [
     "mailmap.file",
 ];
 
-struct Offers<'a> {
+pub(super) struct Offers<'a> {
     rules: &'a mut HostRules,
     context: &'a HostContext,
     home: PathBuf,
 }
 
 pub fn add_grants(rules: &mut HostRules, policy: &Policy, context: &HostContext) {
-    let mut offers = Offers { rules, context, home: RealPath::follow(&context.home).end };
+    let mut offers = Offers::new(rules, context);
     if context.carries(policy, Setup::Programs) && policy.env.passes("PATH") {
         env::split_paths(&env::var_os("PATH").unwrap_or_default())
             .for_each(|folder| offers.programs_in(&folder));
@@ -67,7 +67,11 @@ pub fn add_grants(rules: &mut HostRules, policy: &Policy, context: &HostContext)
     }
 }
 
-impl Offers<'_> {
+impl<'a> Offers<'a> {
+    pub fn new(rules: &'a mut HostRules, context: &'a HostContext) -> Self {
+        Self { rules, context, home: RealPath::follow(&context.home).end }
+    }
+
     fn programs_in(&mut self, folder: &Path) {
         let Some(real) = self.offer(folder, "programs").filter(|real| !is_system(real)) else { return };
         if !self.installation_of(&real) {
@@ -110,12 +114,12 @@ impl Offers<'_> {
     }
 
     /// Makes a path readable, unless a rule says otherwise. Returns where it leads, if the run can then read it.
-    fn offer(&mut self, path: &Path, part: &str) -> Option<PathBuf> {
+    pub fn offer(&mut self, path: &Path, part: &str) -> Option<PathBuf> {
         let RealPath { end, links } = RealPath::follow(Some(path).filter(|path| path.is_absolute())?);
         let found = end.metadata().ok().filter(|found| found.is_dir() || found.is_file())?;
         let around = self.rules.nearest(&end).map(|grant| grant.access);
         if !is_system(&end) && around.is_none() && self.is_safe(path) {
-            let overlay = found.uid() == self.context.account.uid && part == "programs";
+            let overlay = found.uid() == self.context.account.uid && ["programs", "agents"].contains(&part);
             self.rules.by_path.insert(
                 end.clone(),
                 Grant { overlay, ..Grant::new(Access::Read, format!("filesystem.setup={part}")) },

@@ -22,6 +22,7 @@ impl Scene {
             .iter()
             .for_each(|name| fs::write(root.join(name), "").unwrap());
         let context = HostContext {
+            agent: None,
             account: Account { home: root.join("home"), ..Account::current().unwrap() },
             home: root.join("home"),
             folder: root.join("project"),

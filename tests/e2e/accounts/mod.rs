@@ -19,27 +19,27 @@ impl Developer {
     }
 
     /// The HTTP status of each line of curl's arguments, in one run.
-    fn statuses(&self, lines: &[&str]) -> String {
+    pub fn statuses(&self, lines: &[&str]) -> String {
         let curl = |line| format!("curl -s -o /dev/null -w '%{{http_code}} ' {line} || true\n");
         self.inside(&lines.iter().map(curl).collect::<String>()).ok()
     }
 
     /// Waits until so many are pending.
-    fn questions(&self, count: usize) -> Vec<Value> {
+    pub fn questions(&self, count: usize) -> Vec<Value> {
         lab::wait_for("the questions", || {
             self.report("approvals list").as_array().filter(|list| list.len() == count).cloned()
         })
     }
 
     /// Answers the one question that comes, and returns it.
-    fn answer(&self, words: &str) -> Value {
+    pub fn answer(&self, words: &str) -> Value {
         let question = self.questions(1).remove(0);
         self.here(&format!("approvals {words} {}", question["id"])).ok();
         question
     }
 
     /// Each request that reached a server, as `METHOD host/target`.
-    fn arrived(&self) -> Vec<String> {
+    pub fn arrived(&self) -> Vec<String> {
         self.internet
             .requests()
             .iter()
