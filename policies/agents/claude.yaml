@@ -10,6 +10,8 @@ login: claude
 
 hosts:
   - { host: api.anthropic.com, credentials: own }
+  # Its catalogue of models
+  - { host: downloads.claude.ai, methods: [GET] }
 telemetry:
   - http-intake.logs.us5.datadoghq.com
   - browser-intake-us5-datadoghq.com
@@ -43,7 +45,8 @@ settings:
       - projects.$PROJECT.disabledMcpjsonServers
       - projects.$PROJECT.hasTrustDialogAccepted
 
-env: [DISABLE_AUTOUPDATER=1]
+# Updates and new plugins are installed outside.
+env: [DISABLE_AUTOUPDATER=1, CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1]
 files:
   # Its own sandbox needs bubblewrap, which can't mount inside a run. This is the highest layer of its settings.
   - path: /etc/claude-code/managed-settings.json

@@ -13,7 +13,8 @@ telemetry: [play.googleapis.com]
 instructions: ["~/.gemini/GEMINI.md"]
 carry: ["~/.gemini/skills", "~/.gemini/commands", "~/.gemini/extensions", "~/.gemini/policies", "~/.agents/skills"]
 settings:
-  - { path: "~/.gemini/settings.json" }
+  # Updates are installed outside.
+  - { path: "~/.gemini/settings.json", disable: [general.enableAutoUpdateNotification] }
   - { path: "~/.gemini/trustedFolders.json" }
 
 # Its own sandbox needs Docker or Podman.

@@ -42,6 +42,8 @@ pub struct SettingsFile {
     /// If there are any, no other key is carried.
     pub only: Vec<String>,
     pub omit: Vec<String>,
+    /// Switches that are turned off.
+    pub disable: Vec<String>,
     /// Lists, each with a path to add to it.
     pub append: Vec<(String, String)>,
 }

@@ -78,6 +78,9 @@ pub(super) fn prepare(view: &mut View, scratch: &Path, variables: &mut Variables
     {
         path.push(format!(":{PROGRAMS}"));
     }
+    // Codex runs each command in a login shell, and Debian's /etc/profile sets PATH afresh.
+    view.tree
+        .add_text_if_free("/etc/profile.d/openshell.sh".as_ref(), format!("PATH=\"$PATH:{PROGRAMS}\"\n"));
     Ok(listener)
 }
 

@@ -41,18 +41,12 @@ fn drive(lab: &Lab, line: &str, variable: &str, typing: &[(&str, &str)], told: &
         }
     }
     let read = |name| std::fs::read_to_string(lab.work.join(name)).unwrap_or_default();
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            watch.expect("own words: \"to read the docs\"");
-            watch.expect("quit");
-            assert!(read("denied").contains("OpenShell denied good.example.com:443"));
-            lab.internet.assert_never_saw("good.example.com");
-            watch.write(b"r");
-        });
-        // This also keeps the agent's terminal from filling up.
-        agent.expect(if line.starts_with("aider") { "Finished" } else { "said" });
-    });
-    assert!(read("fetched").contains("hello from good.example.com"));
+    watch.expect("own words: \"to read the docs\"");
+    watch.expect("quit");
+    assert!(read("denied").contains("OpenShell denied good.example.com:443"));
+    lab.internet.assert_never_saw("good.example.com");
+    watch.write(b"r");
+    lab::eventually("the retry works", || read("fetched").contains("hello from good.example.com"));
 
     let to_model: Vec<_> =
         lab.internet.requests().into_iter().filter(|sent| sent.body.len() > 1000).collect();
@@ -65,14 +59,21 @@ fn drive(lab: &Lab, line: &str, variable: &str, typing: &[(&str, &str)], told: &
             .any(|name| sent.header(name).is_some_and(|value| value.ends_with(KEY)))
     };
     assert!(!to_model.is_empty() && to_model.iter().all(has_key));
-    lab.command("grep -rl --exclude-dir=.nvm GENUINE").arg(&lab.home).arg(lab.home_path("")).exits(1);
-    let denials = lab.openshell("exec -- openshell why --json").output();
-    eprintln!("{line}: {}", denials.stdout);
+    // An overlay's work folder can't be read, and holds nothing.
+    let search = lab.command("grep -rls --exclude-dir=.nvm GENUINE").arg(&lab.home).arg(lab.home_path(""));
+    assert_eq!(search.output().stdout, "");
+    // Nothing else is denied aloud. opencode installs its plugin library when it starts, and works without it.
+    let is_noise = |denial: &&Value| {
+        denial["rule"] == "network.default=deny"
+            && denial["host"] != "good.example.com"
+            && denial["trigger"] != "opencode"
+    };
+    assert_eq!(lab.decisions("deny").iter().find(is_noise), None);
 }
 
 #[test]
 fn claude_code() {
-    let settings = r#"{"permissions": {"allow": ["Bash"]}}"#;
+    let settings = r#"{"permissions": {"allow": ["Bash"], "defaultMode": "default"}}"#;
     let lab = dotfiles(
         "standard",
         &[
@@ -88,7 +89,7 @@ fn claude_code() {
     );
     models::anthropic(&lab, steps("Bash", |step| json!({"command": step})));
     // It asks whether to use the key, as it does outside.
-    let typing = [("recommended", "\u{1b}[A\r"), ("shortcuts", "work\r")];
+    let typing = [("recommended", "\u{1b}[A\r"), ("effort", "work\r")];
     drive(&lab, "claude", "ANTHROPIC_API_KEY", &typing, &[INSTRUCTIONS, "openshell why", "sonnets"]);
 }
 
@@ -157,7 +158,7 @@ fn aider() {
     let settings = "model: gpt-4o\nstream: false\nread: RULES.md\nanalytics-disable: true\ngitignore: false\nshow-release-notes: false\nmap-tokens: 0\n";
     let lab = dotfiles("standard", &[(".aider.conf.yml", settings)]);
     lab.write("RULES.md", INSTRUCTIONS);
-    lab.write("steps", format!("{}\necho Finished\n", STEPS.join("\n")));
+    lab.write("steps", STEPS.join("\n"));
     // Its model can only suggest a command, which the user confirms.
     models::chat(&lab, "Run this:\n```bash\nsh steps\n```\n");
     drive(
@@ -176,6 +177,7 @@ fn openclaw() {
         "openclaw",
         &[(".openclaw/openclaw.json", settings), (".openclaw/workspace/AGENTS.md", INSTRUCTIONS)],
     );
+    crate::openclaw::give_public_addresses(&lab);
     lab.openshell("policy allow --mode rw --path").arg(&lab.work).ok();
     models::anthropic(
         &lab,

@@ -4,16 +4,19 @@ use serde_json::json;
 
 use crate::{PATIENCE, machine, models, run};
 
-/// OpenClaw's own guard refuses the documentation ranges. Like those, this one is routed only inside the lab.
-const PUBLIC: &str = "29.0.0.10";
-
-#[test]
-fn its_gateway_fetches_the_allowed_page_and_not_the_denied_one() {
-    let lab = machine("openclaw");
+/// OpenClaw's own guard refuses the documentation ranges. Like those, this address is routed only inside the lab.
+pub fn give_public_addresses(lab: &lab::Lab) {
+    const PUBLIC: &str = "29.0.0.10";
     lab.internet.machine.ip(&format!("route add local {PUBLIC}/32 dev lo"));
     for name in ["api.anthropic.com", "good.example.com", "bad.example.com"] {
         lab.internet.dns.set(name, &[PUBLIC]);
     }
+}
+
+#[test]
+fn its_gateway_fetches_the_allowed_page_and_not_the_denied_one() {
+    let lab = machine("openclaw");
+    give_public_addresses(&lab);
     let main = std::fs::read_to_string(lab.home_path("policies/main.yaml")).unwrap();
     lab.write_home("policies/main.yaml", main + "    - host: good.example.com\n");
     let fetch = |host| {
@@ -36,7 +39,7 @@ fn its_gateway_fetches_the_allowed_page_and_not_the_denied_one() {
 
     let output =
         lab.openshell("exec -- openclaw agent --agent main --message fetch").timeout(PATIENCE).exits(0);
-    output.says("hello from good.example.com").says("access denied");
+    output.says("hello from good.example.com").says("OpenShell denied bad.example.com:443");
     assert_eq!(lab.allowed("good.example.com", 443)["trigger"], "openclaw-gateway");
     assert_eq!(lab.denied("bad.example.com", 443)["trigger"], "openclaw-gateway");
     lab.internet.assert_never_saw("bad.example.com");

@@ -79,7 +79,7 @@ fn first_use_needs_no_policy_file() {
     let lab = lab(&[]);
     std::fs::remove_dir_all(lab.home_path("")).unwrap();
     assert_eq!(lab.run("curl -sS https://api.anthropic.com/").ok(), "hello from api.anthropic.com");
-    lab.run("curl -sS https://example.com/").fails();
+    assert!(lab.run("curl -sS https://example.com/").ok().starts_with("OpenShell denied example.com:443"));
     lab.internet.assert_never_saw("example.com");
     assert!(lab.home_path("policies/main.yaml").is_file());
 }

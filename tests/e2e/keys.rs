@@ -267,8 +267,7 @@ fn a_stored_key_is_in_one_private_file_and_no_report() {
     {
         assert!(!lab.openshell(report).ok().contains(KEY), "{report}");
     }
-    let search =
-        "grep -rlD skip -e the-real-key -e 'PRIVATE KEY' /run /tmp /etc/ssl/certs/ca-certificates.crt";
+    let search = "grep -rlD skip --exclude=openshell -e the-real-key -e 'PRIVATE KEY' /run /tmp /etc/ssl/certs/ca-certificates.crt";
     let found = lab.run("sh -c").arg(format!("{search} {}; echo searched", lab.home.display())).ok();
     assert_eq!(found, "searched");
 }

@@ -93,7 +93,7 @@ fn read(reader: &mut Reader, root: &Node) -> AgentProfile {
 }
 
 fn settings_file(reader: &mut Reader, node: &Node) -> Option<SettingsFile> {
-    let fields = reader.fields(node, "a file of settings", &["path", "only", "omit", "append"]);
+    let fields = reader.fields(node, "a file of settings", &["path", "only", "omit", "disable", "append"]);
     let Some(path) =
         paths(reader, fields, "path").pop().filter(|path| FORMATS.iter().any(|end| path.ends_with(end)))
     else {
@@ -103,8 +103,8 @@ fn settings_file(reader: &mut Reader, node: &Node) -> Option<SettingsFile> {
             format!("it ends in {}", FORMATS.join(", ")),
         );
     };
-    let (only, omit) = (texts(reader, fields, "only"), texts(reader, fields, "omit"));
-    Some(SettingsFile { path, only, omit, append: assignments(reader, fields, "append") })
+    let [only, omit, disable] = ["only", "omit", "disable"].map(|key| texts(reader, fields, key));
+    Some(SettingsFile { path, only, omit, disable, append: assignments(reader, fields, "append") })
 }
 
 fn file(reader: &mut Reader, node: &Node) -> Option<(String, String)> {

@@ -103,6 +103,12 @@ fn chosen(mut own: Value, settings: &SettingsFile, context: &HostContext) -> Val
             (parts.pop(), parts.iter().try_fold(&mut own, |value, part| value.get_mut(part)));
         around.and_then(Value::as_object_mut).zip(last).map(|(fields, last)| fields.remove(&last));
     }
+    for key in &settings.disable {
+        let switch = parts(key).into_iter().try_fold(&mut own, |value, part| {
+            Some(value.as_object_mut()?.entry(part).or_insert_with(|| Map::new().into()))
+        });
+        switch.into_iter().for_each(|switch| *switch = false.into());
+    }
     for (key, path) in &settings.append {
         let mut list = match own[key].take() {
             Value::Null => Vec::new(),

@@ -185,6 +185,7 @@ fn a_presets_guard_spares_a_client_of_the_proxy_port_and_the_users_own_does_not(
         || developer.command(&format!("curl -sk --proxy 127.0.0.1:3128 -u a:theirs -d x {FILES}")).ok();
     assert_eq!(upload(), "hello from api.anthropic.com");
     developer.policy("extends: standard\nnetwork: {allow: [{host: api.anthropic.com, credentials: own}]}");
+    developer.reload();
     assert!(upload().contains("is not yours"));
     assert_eq!(developer.internet.requests().len(), 1);
 }

@@ -36,12 +36,12 @@ fn why_lists_the_denials_of_its_own_run_and_nothing_else_of_ours_works() {
     let developer = Developer::new();
     let mut other = developer.shell();
     other.ask("curl -s https://good.example.com/");
-    let said = developer.inside("curl -so /dev/null https://bad.example.com/; openshell why").ok();
+    let said = developer.inside("curl -so /dev/null https://bad.example.com/; bash -lc 'openshell why'").ok();
     assert!(said.contains("bad.example.com:443  network.default=deny") && !said.contains("good."), "{said}");
     for line in ["policy allow bad.example.com", "approvals list", "status", "run -- true", "provider list"] {
         developer
-            .inside(&format!("openshell {line}"))
-            .fails()
+            .inside(&format!("! openshell {line}"))
+            .exits(0)
             .says("only `openshell why` and `openshell request` work");
     }
     developer.here("why").exits(2).says("only inside a run");

@@ -11,7 +11,7 @@ use crate::text;
 fn runs_are_listed_with_what_they_did() {
     let developer = Developer::new();
     developer.here("runs").exits(0).says("no runs");
-    developer.inside("touch new; curl -s https://other.example.com || exit 3 # --token S3CRET").exits(3);
+    developer.inside("touch new; curl -sf https://other.example.com || exit 3 # --token S3CRET").exits(3);
     let run = developer.last_run();
     assert_eq!(
         [&run["state"], &run["denials"], &run["changes"]["added"]],
