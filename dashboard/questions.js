@@ -9,7 +9,12 @@ import { code, reason, toast } from "./parts.js";
 /** @import { Question } from "./types.js" */
 /** @typedef {{question: Question, seen: number, menu: HTMLSelectElement, notification?: Notification}} Held */
 
-const SCOPES = { once: "This once", run: "For this run", project: "For this project", always: "Always (writes a rule)" };
+const SCOPES = {
+  once: "This once",
+  run: "For this run",
+  project: "For this project",
+  always: "Always (writes a rule)",
+};
 const CARDS = 5;
 /** A program can withdraw one question to slide another under the pointer, so a card that moved waits. */
 const SETTLING = 600;
@@ -141,7 +146,9 @@ function subject(question) {
 /** @param {Question} question */
 function scopeMenu(question) {
   // A request holds no connection that could be let through once.
-  const scopes = Object.entries(SCOPES).filter(([scope]) => scope !== "once" || question.reason === undefined);
+  const scopes = Object.entries(SCOPES).filter(
+    ([scope]) => scope !== "once" || question.reason === undefined,
+  );
   const options = scopes.map(([value, label]) => h("option", { value }, label));
   return /** @type {HTMLSelectElement} */ (h("select", { "aria-label": "For how long" }, ...options));
 }

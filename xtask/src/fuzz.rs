@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use crate::shell;
 
 /// Each target, with its dictionary and the folders that it starts from.
-const TARGETS: [(&str, &str, &[&str]); 15] = [
+const TARGETS: [(&str, &str, &[&str]); 16] = [
+    ("agents", "files", &["policies/agents", "fuzz/seeds/agents"]),
     ("calls", "wire", &["fuzz/seeds/calls"]),
     ("dns", "wire", &["fuzz/seeds/dns"]),
     ("edit", "files", &["policies/presets", "tests/e2e/fixtures"]),
