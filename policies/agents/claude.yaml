@@ -20,7 +20,7 @@ telemetry:
 instructions: ["~/.claude/CLAUDE.md"]
 carry:
   - "~/.claude/*.md"
-  - "~/.claude/*.sh"
+  - "~/.claude/*.{sh,py,js,mjs}"
   - "~/.claude/skills"
   - "~/.claude/agents"
   - "~/.claude/commands"

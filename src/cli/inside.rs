@@ -10,8 +10,12 @@ use crate::{
     os::paths::{rebase, tidy},
     policy::Access,
     sandbox::inside::{self, Message},
-    workload::Summary,
+    workload::Denial,
 };
+
+const HOW_TO_ASK: &str = "To ask for a host: openshell request HOST[:PORT] REASON
+A file that is not granted seems not to exist: openshell request --path PATH REASON
+The run has a localhost of its own. For a server on its owner's: openshell request localhost:PORT REASON";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -42,15 +46,16 @@ pub fn dispatch(context: &Context, command: Command) -> Result<u8> {
 }
 
 fn why(context: &Context) -> Result<u8> {
-    let summary: Summary = inside::ask(&Message::Why)?;
-    context.print(&summary.denials, || {
-        if summary.denials.is_empty() {
-            return "no connection or command of this run has been denied; a file that is not granted seems not to exist".into();
-        }
-        format!(
-            "{}The commands above are for the run's owner, outside. To ask them: openshell request HOST[:PORT] REASON",
-            table("", summary.denials.iter().map(super::run::denial_row))
-        )
+    let denials: Vec<Denial> = inside::ask(&Message::Why)?;
+    context.print(&denials, || {
+        let listed = match denials.is_empty() {
+            true => "No connection or command of this run has been denied.\n".into(),
+            false => {
+                table("", denials.iter().map(super::run::denial_row))
+                    + "The commands above are for the run's owner, outside.\n"
+            }
+        };
+        listed + HOW_TO_ASK
     })
 }
 

@@ -77,8 +77,8 @@ pub fn remove(
     );
     change(context, File::of(sandbox, *project), &what, |draft| {
         command.into_iter().try_for_each(|line| draft.remove_command(line))?;
-        paths.iter().try_for_each(|path| draft.remove_path(path))?;
-        for target in targets {
+        paths.iter().try_for_each(|path| draft.remove_path(path, mode(arguments)))?;
+        for target in targets.iter().collect::<std::collections::BTreeSet<_>>() {
             let has_port = Target::split(target).is_ok_and(|(_, port)| port.is_some());
             match services::text_of(target) {
                 _ if *ssh => draft.remove_ssh(&Target::parse(target, 22)?)?,
@@ -124,10 +124,9 @@ fn add_paths(
     action: Action,
     arguments: &RuleArguments,
 ) -> Result<u8> {
-    let mode = Access::MODES.iter().find(|(name, _)| Some(*name) == arguments.mode.as_deref());
+    let mode = mode(arguments);
     ensure!(action == Action::Allow || mode.is_none(), "a denied path takes no --mode");
-    let access =
-        if action == Action::Deny { Access::Deny } else { mode.map_or(Access::Read, |(_, access)| *access) };
+    let access = if action == Action::Deny { Access::Deny } else { mode.unwrap_or(Access::Read) };
     let paths = written_paths(context, arguments)?;
     let file = File::of(sandbox, arguments.project);
     let changes =
@@ -136,6 +135,10 @@ fn add_paths(
         grant_to_live_runs(context, file, &paths, access)?;
     }
     conclude(context, &format!("{action} --path {}", paths.join(" ")), &changes)
+}
+
+fn mode(arguments: &RuleArguments) -> Option<Access> {
+    Access::MODES.iter().find(|(name, _)| Some(*name) == arguments.mode.as_deref()).map(|(_, access)| *access)
 }
 
 fn grant_to_live_runs(context: &Context, file: File, paths: &[String], access: Access) -> Result<()> {

@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Registry,
-    secrets::{has_token, is_secret_name, without_userinfo},
+    secrets::{has_token, is_reference, is_secret_name, without_userinfo},
 };
 use crate::{config::Home, os::Traced};
 
-const HIDDEN: &str = "[hidden]";
+pub(super) const HIDDEN: &str = "[hidden]";
 const QUOTES: [&str; 4] = ["\\\"", "\\'", "\"", "'"];
 /// A shorter key would be found in other words.
 const SHORTEST_KEY: usize = 8;
@@ -79,6 +79,7 @@ impl Name {
     fn of(word: &str) -> Option<(Self, bool)> {
         match &*word.to_ascii_lowercase() {
             _ if !word.chars().all(is_in_name) => None,
+            flag if flag.starts_with("--no-") || flag.ends_with("max-tokens") => None,
             "-u" | "--user" => Some((Self::Login, true)),
             "authorization" | "proxy-authorization" | "cookie" => Some((Self::Header, false)),
             "--cookie" => Some((Self::Secret, true)),
@@ -142,7 +143,10 @@ fn value_after(text: &str, name: Name, is_flag: bool, is_whole_argument: bool) -
         None => value.find(|c: char| c.is_whitespace() || "\"'&;,}".contains(c)),
     };
     let (start, length) = (text.len() - value.len(), length.unwrap_or(value.len()));
-    Some(start + name.secret_starts(&value[..length])?..start + length)
+    // An agent's permission, such as `Bash(gh auth:*)`, has a wildcard there.
+    let value =
+        Some(&value[..length]).filter(|value| !is_reference(value) && !["*", "*)"].contains(value))?;
+    Some(start + name.secret_starts(value)?..start + length)
 }
 
 fn is_in_name(c: char) -> bool {

@@ -45,13 +45,35 @@ pub fn is_secret_name(name: &str) -> bool {
         && (is_key || lower.starts_with("credential") || SECRET_ENDS.iter().any(|end| lower.ends_with(end)))
 }
 
+/// Such as `Bearer ${TOKEN}` or `{env:TOKEN}`, which only name a variable.
+pub fn is_reference(text: &str) -> bool {
+    let value = text.split_once([' ', '=']).map_or(text, |(_, value)| value);
+    let name = value.strip_prefix("{env:").or(value.strip_prefix("${")).or(value.strip_prefix('$'));
+    let is_name =
+        |name: &str| name.trim_end_matches('}').bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+    name.is_some_and(is_name) && !text.contains("://") && !has_known_token(text)
+}
+
 pub fn has_token(text: &str) -> bool {
     has_known_token(text) || text.to_ascii_lowercase().contains("authorization:")
 }
 
 /// Whether a text has a key itself in it, and does not only name one.
 pub fn has_literal_key(text: &str) -> bool {
-    has_known_token(text) || text.contains("PRIVATE KEY-----") || without_userinfo(text) != text
+    has_token_or_private_key(text) || without_userinfo(text) != text
+}
+
+pub fn has_token_or_private_key(text: &str) -> bool {
+    has_known_token(text) || text.contains("PRIVATE KEY-----")
+}
+
+/// Whether a short line gives a secret's name a value that looks random. A long one may be a whole minified program.
+pub fn has_named_key(text: &str) -> bool {
+    let is_random = |word: &str| {
+        word.len() >= 16 && word.contains(|c: char| c.is_ascii_digit()) && word.contains(char::is_alphabetic)
+    };
+    let mut lines = text.lines().filter(|line| line.len() < 300);
+    lines.any(|line| line.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random) && names_secret(line))
 }
 
 fn has_known_token(text: &str) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{CommandPattern, Draft, Layer, NewRule, Rule, command_words};
+use super::{Access, Action, CommandPattern, Draft, Layer, NewRule, Rule, command_words};
 use crate::{
     net::{PortSet, Target},
     yaml::{Node, edit},
@@ -36,8 +36,11 @@ impl Draft {
         let list = |rules: &[&Arc<Rule>]| {
             rules.iter().map(|rule| format!("\n  {} ({})", rule.terms(), rule.source)).collect::<String>()
         };
+        let denies: Vec<_> = same.iter().filter(|rule| rule.action == Action::Deny).collect();
         match (&found[..], on_host().next()) {
             ([rule], _) => self.narrow(rule, &ports),
+            // Of an allow and a deny, it is the deny that decides.
+            _ if let [deny] = denies[..] => self.narrow(deny, &ports),
             ([], _) if !own.is_empty() => {
                 bail!("no rule on {} has those conditions; there are:{}", wanted.host, list(&own))
             }
@@ -49,7 +52,11 @@ impl Draft {
                 wanted.host
             ),
             ([], None) => {
-                bail!("{} has no rule on {}, and lists no service of that name", policy.file, wanted.host)
+                bail!(
+                    "{} has no rule on {}, and lists no service of that name; for a project's rule, add --project",
+                    policy.file,
+                    wanted.host
+                )
             }
             (several, _) => bail!(
                 "several rules match; give the port and the flags of one, or edit the file:{}",
@@ -67,8 +74,13 @@ impl Draft {
         found.into_iter().try_for_each(|rule| self.narrow(rule, &PortSet::all()))
     }
 
-    pub fn remove_path(&mut self, path: &str) -> Result<()> {
+    /// With a mode, only the grant in that mode.
+    pub fn remove_path(&mut self, path: &str, mode: Option<Access>) -> Result<()> {
         let names_it = |item: &Node| {
+            let written = item.get("mode").and_then(Node::text).unwrap_or("r");
+            if mode.is_some_and(|mode| !Access::MODES.contains(&(written, mode))) {
+                return false;
+            }
             let text = item.get("path").unwrap_or(item).text();
             text.is_some_and(|text| text.trim().trim_end_matches('/') == path.trim_end_matches('/'))
         };

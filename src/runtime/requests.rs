@@ -30,6 +30,9 @@ impl Runtime {
             Question::new(about.clone(), &workload.info, "openshell request".into(), String::new());
         question.reason = Some(reason);
         if let About::Connection(target) = &about {
+            let is_ours =
+                target.host.is_loopback() && self.proxy.authorizer.local.is_gateway_port(target.port);
+            ensure!(!is_ours, "no rule opens the gateway's own ports");
             let policy = workload.policy();
             let decision = policy.network.probe(&Probe::new(target.clone()), workload.info.audit);
             if let Some(rule) = policy.denying_rule(target) {

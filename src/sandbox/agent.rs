@@ -88,10 +88,10 @@ pub fn exported_keys(
             continue;
         }
         let known = Registry::load(home)?.profile(provider);
-        let known = known.with_context(|| format!("{}: there is no provider `{provider}`", profile.file))?;
+        let known = known.with_context(|| format!("{}: there is no provider `{provider}` → openshell provider add {provider} --env {variable} --host HOST", profile.file))?;
         let hosts =
             known.hosts.iter().filter_map(|(host, port)| Some(Target { host: host.exact()?, port: *port }));
-        match (other_server(provider), Secret::pasted(&value)) {
+        match (other_server(provider, &known), Secret::pasted(&value)) {
             (Some(setting), _) => notes.push(format!(
                 "{variable} is withheld, since {setting} says that it is for another server → openshell provider add --help"
             )),
@@ -106,11 +106,14 @@ pub fn exported_keys(
 }
 
 /// The variable by which the user has pointed a vendor's clients elsewhere. Their key must then not go to the vendor.
-fn other_server(provider: &str) -> Option<String> {
+fn other_server(provider: &str, known: &Profile) -> Option<String> {
     let vendor = provider.to_ascii_uppercase();
     let names =
         [format!("{vendor}_BASE_URL"), format!("{vendor}_API_BASE"), format!("GOOGLE_{vendor}_BASE_URL")];
-    names.into_iter().find(|name| env::var_os(name).is_some_and(|value| !value.is_empty()))
+    let is_vendors = |url: &str| {
+        known.hosts.iter().any(|(host, _)| format!("{url}/").starts_with(&format!("https://{host}/")))
+    };
+    names.into_iter().find(|name| env::var(name).is_ok_and(|url| !url.is_empty() && !is_vendors(&url)))
 }
 
 /// Sets the placeholders. Returns what the gateway needs.

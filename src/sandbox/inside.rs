@@ -11,6 +11,7 @@ use std::{
     },
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -29,7 +30,7 @@ use crate::{
         text::{clipped, is_unsafe},
     },
     policy::{Access, FileRule},
-    workload::Summary,
+    workload::{Denial, Summary},
 };
 
 const SOCKET: &str = "/run/openshell/ask.sock";
@@ -37,10 +38,12 @@ const PROGRAMS: &str = "/run/openshell/bin";
 pub const MAX_MESSAGE: usize = 16 << 10;
 /// How many characters of a reason a question shows.
 const MAX_REASON: usize = 300;
+/// A request that is given up keeps its place among the socket's clients this long, which bounds their rate.
+const AFTER_WITHDRAWAL: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub enum Message {
-    /// Answered with the run's `Summary`.
+    /// Answered with the run's denials.
     Why,
     /// Each of these has a reason, and is answered with a sentence once it has been allowed.
     Host(String, String),
@@ -87,13 +90,7 @@ pub(super) fn prepare(view: &mut View, scratch: &Path, variables: &mut Variables
 pub(super) fn serve(listener: UnixListener, run: Arc<RunSocket>) {
     setup::serve(listener, move |asker| {
         let answered = match asker.receive_small(MAX_MESSAGE) {
-            Ok(Message::Why) => {
-                let request = Request::Denials { run: run.grants.run.clone() };
-                asker.answer(
-                    Client::connect(&run.grants.home).and_then(|gateway| gateway.ask::<Summary>(&request)),
-                    &[],
-                )
-            }
+            Ok(Message::Why) => asker.answer(denials(&run), &[]),
             Ok(Message::Host(target, reason)) => {
                 asker.answer(request_host(&run, &asker, &target, &reason), &[])
             }
@@ -106,11 +103,19 @@ pub(super) fn serve(listener: UnixListener, run: Arc<RunSocket>) {
     });
 }
 
+/// A port of `localhost` is logged only if the host listens on it, which the run must not learn.
+fn denials(run: &RunSocket) -> Result<Vec<Denial>> {
+    let request = Request::Denials { run: run.grants.run.clone() };
+    let Summary { mut denials, .. } = Client::connect(&run.grants.home)?.ask(&request)?;
+    denials.retain(|denial| !denial.destination.starts_with("localhost:"));
+    Ok(denials)
+}
+
 fn request_host(run: &RunSocket, asker: &Channel, target: &str, reason: &str) -> Result<String> {
     let target: Target = target.parse()?;
     raise(run, asker, About::Connection(target.clone()), reason)?;
     Ok(format!(
-        "{target} is allowed, so try again; if a request is still denied, `openshell why` says by which rule"
+        "{target} is allowed, so try again; if a request is still denied, `openshell why` names the command that only its owner can run"
     ))
 }
 
@@ -118,16 +123,25 @@ fn request_host(run: &RunSocket, asker: &Channel, target: &str, reason: &str) ->
 fn request_file(run: &RunSocket, asker: &Channel, path: &Path, mode: Access, reason: &str) -> Result<String> {
     ensure!(path.is_absolute() && mode != Access::Deny, "give a whole path, and a mode");
     let (real, home) = (RealPath::follow(path).end, RealPath::follow(&run.view.home).end);
-    if let Some(why) = run.view.bar_to_asking(&real) {
+    ensure!(RealPath::follow(&real).links.is_empty(), "it leads through too many links");
+    if run.view.gives(&real, mode) {
+        return Ok(format!("{} is granted already", real.display()));
+    }
+    let profiles = super::agent::profiles(run.grants.other_home.as_ref().unwrap_or(&run.grants.home))?;
+    let settings: Vec<_> =
+        profiles.iter().flat_map(|profile| &profile.settings).map(|file| &*file.path).collect();
+    if let Some(why) = run.view.bar_to_asking(&real, &settings) {
         bail!("{why}, so only its owner's own edit can grant it");
     }
     let file = rebase(&real, &home, "~".as_ref()).unwrap_or(real.clone()).into_os_string().into_string().ok();
     let file = file
-        .filter(|file| !file.contains(is_unsafe) && !FileRule::has_wildcard(file))
+        .filter(|file| file == file.trim() && !file.contains(is_unsafe) && !FileRule::has_wildcard(file))
         .context("a policy can't name that path")?;
     raise(run, asker, About::File { file: file.clone(), mode }, reason)?;
-    let remark =
-        run.grants.add(run, &file, mode).context("a person allowed it, but this run can't be given it")?;
+    let remark = run
+        .grants
+        .add(run, &file, mode, Some(&real))
+        .context("a person allowed it, but this run can't be given it")?;
     Ok(format!("{} is granted ({mode}), so try again{remark}", real.display()))
 }
 
@@ -136,7 +150,11 @@ fn raise(run: &RunSocket, asker: &Channel, about: About, reason: &str) -> Result
         (Client::connect(&run.grants.home)?.channel, clipped(reason.as_bytes(), MAX_REASON));
     gateway.send(&Request::Raise { run: run.grants.run.clone(), about, reason }, &[])?;
     let [is_answered, _] = os::wait_readable([Some(gateway.as_fd()), Some(asker.as_fd())])?;
-    ensure!(is_answered, "the request was given up");
+    if !is_answered {
+        drop(gateway);
+        std::thread::sleep(AFTER_WITHDRAWAL);
+        bail!("the request was given up");
+    }
     gateway
         .receive::<Result<(), String>>()
         .context("the gateway has gone; ask again")?

@@ -1,6 +1,9 @@
 //! Gives a file or a folder to a run that is under way.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
@@ -34,16 +37,27 @@ pub struct LaterGrants {
 }
 
 impl LaterGrants {
-    /// `file` is as a policy writes it. It is granted on the terms of the policy as that is now. Returns a remark for the user.
-    pub fn add(&self, run: &RunSocket, file: &str, mode: Access) -> Result<&'static str> {
+    /// `file` is as a policy writes it. It is granted on the terms of the policy as that is now. `shown` is the real
+    /// path that a question named, if one did. Returns a remark for the user.
+    pub fn add(
+        &self,
+        run: &RunSocket,
+        file: &str,
+        mode: Access,
+        shown: Option<&Path>,
+    ) -> Result<&'static str> {
         let mut mounted = self.mounted.lock();
         let (grant, is_written) = self.plan(&run.view, file, mode)?;
+        ensure!(shown.is_none_or(|shown| shown == grant.source), "it has become a link to another path");
         let is_mounted =
             mounted.iter().any(|(path, had)| grant.source.starts_with(path) && had.with(mode) == *had);
         if let Some(place) = grant.place.as_ref().filter(|_| !is_mounted) {
             let overlaps =
                 |(path, _): &(PathBuf, _)| path.starts_with(&grant.source) && *path != grant.source;
             ensure!(!mounted.iter().any(overlaps), "other grants are beneath it");
+            // The symlink to a writable mount can't take the place of a read-only one.
+            let is_covered = mounted.iter().any(|(path, _)| grant.source.starts_with(path));
+            ensure!(*place == grant.source || !is_covered, "it has been given to the run read-only");
             if mode.writes() {
                 self.other_home.as_ref().unwrap_or(&self.home).record_writable(&grant.source)?;
             }

@@ -26,6 +26,10 @@ pub fn lines(view: &View, policy: &Policy, is_audited: bool, own_home: &Home) ->
         .iter()
         .filter(|rule| rule.action == Action::Allow && seen.insert(&rule.host))
         .collect();
+    let denies =
+        policy.network.rules.iter().filter(|rule| rule.action == Action::Deny && !rule.filters_requests());
+    let denied: std::collections::HashSet<_> = denies.map(|rule| &rule.host).collect();
+    allows.retain(|rule| !denied.contains(&rule.host));
     allows.sort_by_key(|rule| std::cmp::Reverse(rule.layer));
     let hosts = match is_audited || policy.network.audit || policy.network.default == Action::Allow {
         true => "any public host".into(),

@@ -1,6 +1,11 @@
 //! A run's dealings with its project: serving the watcher, and telling the user what it has left.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc, thread::JoinHandle};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread::JoinHandle,
+};
 
 use anyhow::{Context, Result, bail};
 
@@ -104,6 +109,7 @@ pub fn new_home_note(view: &View, policy: &Policy) -> Option<String> {
 /// What lies beside a project that is directly in the home. That is the private home, which can't be sealed.
 pub struct Neighbours {
     home: PathBuf,
+    real_home: PathBuf,
     before: BTreeSet<PathBuf>,
 }
 
@@ -112,11 +118,22 @@ impl Neighbours {
     pub fn list(view: &View, context: &HostContext) -> Option<Self> {
         let is_in_home = context.project.as_ref()?.root.parent() == view.home.canonicalize().ok().as_deref();
         let home = view.private_home.clone().filter(|_| is_in_home)?;
-        Some(Self { before: entries(&home).collect(), home })
+        Some(Self { before: entries(&home).collect(), home, real_home: view.home.clone() })
+    }
+
+    /// A grant to a live run leaves an empty copy of its path.
+    fn is_mount_point(&self, path: &Path) -> bool {
+        let real = crate::os::paths::rebase(path, &self.home, &self.real_home)
+            .and_then(|real| real.symlink_metadata().ok());
+        real.zip(path.symlink_metadata().ok()).is_some_and(|(real, own)| match own.is_dir() {
+            true => entries(path).all(|inner| self.is_mount_point(&inner)),
+            false => own.len() == 0 || (own.is_symlink() && real.is_symlink()),
+        })
     }
 
     pub fn note(&self) -> Option<String> {
-        let new = entries(&self.home).filter(|path| !self.before.contains(path));
+        let new =
+            entries(&self.home).filter(|path| !self.before.contains(path) && !self.is_mount_point(path));
         let new: Vec<_> = new
             .filter_map(|path| path.file_name().map(PathBuf::from))
             .filter(|name| !name.to_string_lossy().starts_with('.'))

@@ -143,7 +143,7 @@ impl RunSocket {
                 }
                 Ok((OwnerRequest::Unpublish(publish), _)) => channel.answer(self.unpublish(publish), &[]),
                 Ok((OwnerRequest::Grant(file, mode), _)) => {
-                    channel.answer(self.grants.add(self, &file, mode), &[])
+                    channel.answer(self.grants.add(self, &file, mode, None), &[])
                 }
                 Ok((OwnerRequest::End, _)) => {
                     self.end("openshell kill");

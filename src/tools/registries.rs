@@ -61,11 +61,8 @@ pub fn learn(home: &Home, name: &str, ecosystem: Ecosystem) -> Result<String> {
         let audit = NewRule { methods: vec!["POST".into()], paths: vec![NPM_AUDIT.into()], ..reads.clone() };
         rules.extend([reads].into_iter().chain((ecosystem == Ecosystem::Npm).then_some(audit)));
     }
-    Ok(format!(
-        "{}allow:\n{}",
-        services::LEARNED,
-        rules.iter().map(|rule| rule.item().block(2)).collect::<String>()
-    ))
+    let items: String = rules.iter().map(|rule| rule.item().block(2)).collect();
+    Ok(services::learned(&format!("allow:\n{items}")))
 }
 
 /// The server of each web URL in a text.

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 
 use crate::{
+    os::text::short_hash,
     policy::{Draft, Ecosystem, Folder, MAIN, NewRule},
     yaml::nearest,
 };
@@ -12,13 +13,21 @@ pub const ALL: &[(&str, &str)] = embed!["policies/services", ".yaml":
     "perplexity" "slack" "telegram" "whatsapp" "xai"
 ];
 
-/// How the include of a package ecosystem starts.
-pub const LEARNED: &str =
-    "# Downloads only. `openshell policy add` wrote this from your own tool's settings, and replaces it.\n";
+/// The include of a package ecosystem. Its first line has a hash of the rest, to tell whether the user has changed it.
+pub fn learned(rules: &str) -> String {
+    format!(
+        "# Downloads only. `openshell policy add` wrote this from your own tool's settings ({}).\n{rules}",
+        short_hash(rules.as_bytes())
+    )
+}
+
+fn is_as_learned(text: &str) -> bool {
+    text.split_once('\n').is_some_and(|(_, rules)| learned(rules) == text)
+}
 
 /// A file of that name that is there already is listed as it is, unless we have written it from the user's settings.
 pub fn add(draft: &mut Draft, name: &str, text: &str) -> Result<()> {
-    if draft.original(&file(name)).is_some_and(|old| old.starts_with(LEARNED) && old != text) {
+    if draft.original(&file(name)).is_some_and(|old| is_as_learned(&old) && old != text) {
         draft.rewrite(&file(name), |_| Some(text.into()))?;
     }
     draft.include(&file(name), text)
@@ -51,7 +60,7 @@ pub fn is_listed(draft: &Draft, name: &str) -> bool {
 }
 
 pub fn remove(draft: &mut Draft, name: &str) -> Result<()> {
-    let learned = draft.original(&file(name)).filter(|old| old.starts_with(LEARNED));
+    let learned = draft.original(&file(name)).filter(|old| is_as_learned(old));
     draft.exclude(&file(name), learned.as_deref().or(text(name)))
 }
 

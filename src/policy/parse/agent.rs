@@ -99,7 +99,7 @@ fn settings_file(reader: &mut Reader, node: &Node) -> Option<SettingsFile> {
     else {
         return reader.error(
             node,
-            "a file of settings needs a `path`",
+            "a file of settings needs a `path` to JSON, TOML or YAML",
             format!("it ends in {}", FORMATS.join(", ")),
         );
     };

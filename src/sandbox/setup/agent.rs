@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
-use super::{Files, read_users};
+use super::{Files, read_users, try_read_users};
 use crate::{
     credentials::{Redactor, secrets::has_literal_key, settings::remove_secrets},
     os::exact::{self, Pinned},
@@ -15,8 +15,10 @@ use crate::{
 
 /// Claude Code keeps much besides its settings in one file.
 const MAX_SETTINGS: u64 = 64 << 20;
+/// In JSON with comments, whose parser has no limit on nesting.
+const MAX_BRACKETS: usize = 1000;
 /// How many withheld settings a note names.
-const NAMED: usize = 4;
+const NAMED: usize = 20;
 
 const GUIDANCE: &str = "## You are running inside OpenShell
 
@@ -43,10 +45,10 @@ pub fn provide(view: &mut View, profile: &AgentProfile, context: &HostContext) {
     if let Some(path) =
         paths.iter().find(|path| path.exists()).or(paths.last()).filter(|path| is_ours(&files, path))
     {
-        let own = read_users(path, context, super::MAX_SIZE).unwrap_or_default();
+        let own = read_users(path, context).unwrap_or_default();
         let cleaned =
             |line: &str| if has_literal_key(line) { Redactor::default().line(line) } else { line.into() };
-        let own: String = own.lines().map(|line| cleaned(line) + "\n").collect();
+        let own: String = without_private_keys(&own).lines().map(|line| cleaned(line) + "\n").collect();
         files.provide(path, Some(format!("{own}\n{GUIDANCE}")));
     }
     for settings in &profile.settings {
@@ -58,6 +60,11 @@ pub fn provide(view: &mut View, profile: &AgentProfile, context: &HostContext) {
     }
 }
 
+fn without_private_keys(text: &str) -> String {
+    // Each key's first and last line end so, and its body is what lies between.
+    text.split("PRIVATE KEY-----").step_by(2).collect()
+}
+
 /// Returns a note if anything is withheld, whenever the user's file has changed.
 fn provide_settings(
     files: &mut Files,
@@ -65,7 +72,7 @@ fn provide_settings(
     context: &HostContext,
 ) -> Result<Option<String>> {
     let (path, format) = (context.expand(&settings.path), Format::of(&settings.path));
-    let own = read_users(&path, context, MAX_SETTINGS).map(|text| format.parse(&text)).transpose()?;
+    let own = try_read_users(&path, context, MAX_SETTINGS)?.map(|text| format.parse(&text)).transpose()?;
     let mut carried = chosen(own.unwrap_or_else(|| Map::new().into()), settings, context);
     let mut withheld = remove_secrets(&mut carried);
     let has_changed = match files.in_private_home(&path).zip(files.record(&path)) {
@@ -133,8 +140,13 @@ fn merge_into(file: &Path, record: &Path, carried: &Value, format: Format) -> Re
         return Ok(false);
     }
     let read = |found: Pinned| format.parse(&String::from_utf8(found.read(MAX_SETTINGS)?)?);
-    let mut copy =
-        found.map(read).transpose().context("the run's own copy can't be read")?.unwrap_or_default();
+    let mut copy = match found.map(read) {
+        Some(Ok(copy)) => copy,
+        // The run has spoilt its copy.
+        Some(Err(_)) => exact::rename(file, file.with_added_extension("old").file_name().unwrap_or_default())
+            .map(|()| Value::Null)?,
+        None => Value::Null,
+    };
     merge(&mut copy, &last, carried);
     exact::write(file, format.write(&copy)?.as_bytes(), 0o600)?;
     exact::write(record, carried.to_string().as_bytes(), 0o600)?;
@@ -145,7 +157,14 @@ fn merge_into(file: &Path, record: &Path, carried: &Value, format: Format) -> Re
 fn merge(copy: &mut Value, last: &Value, new: &Value) {
     match (copy, new) {
         (Value::Object(copy), Value::Object(new)) => {
-            copy.retain(|key, _| new.contains_key(key) || last.get(key).is_none());
+            copy.retain(|key, value| match last.get(key).filter(|_| !new.contains_key(key)) {
+                // What the run has added beneath it stays.
+                Some(last @ Value::Object(_)) if value.is_object() => {
+                    merge(value, last, &Map::new().into());
+                    !is_empty(value)
+                }
+                removed => removed.is_none(),
+            });
             new.iter()
                 .for_each(|(key, value)| merge(copy.entry(key).or_insert(Value::Null), &last[key], value));
         }
@@ -172,7 +191,9 @@ impl Format {
         let text = text.trim_start_matches('\u{feff}');
         let value: Option<Option<Map<_, _>>> = match self {
             _ if text.trim().is_empty() => Some(None),
-            Self::Json => serde_json::from_str(text).ok().or_else(|| json5::from_str(text).ok()),
+            Self::Json => serde_json::from_str(text).ok().or_else(|| {
+                (text.matches(['[', '{']).count() <= MAX_BRACKETS).then(|| json5::from_str(text).ok())?
+            }),
             Self::Toml => toml::from_str(text).ok().map(Some),
             Self::Yaml => serde_saphyr::from_str(text).ok(),
         };
@@ -205,5 +226,7 @@ mod tests {
             copy,
             json!({"theme": "light", "model": "b", "state": 7, "servers": {"kept": 2, "new": 3, "own": 4}})
         );
+        merge(&mut copy, &new, &json!({}));
+        assert_eq!(copy, json!({"state": 7, "servers": {"own": 4}}));
     }
 }

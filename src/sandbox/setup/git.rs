@@ -37,7 +37,7 @@ pub fn provide(files: &mut Files, context: &HostContext) {
         files.provide(&other, Some(String::new()));
     }
     let attributes = in_home("~/.config/git/attributes");
-    files.provide(&attributes, read_users(&attributes, context, super::MAX_SIZE));
+    files.provide(&attributes, read_users(&attributes, context));
 }
 
 /// The user's ignore files, if `carried`, and with them the folders that stay the host's inside a cover. Those are mount
@@ -51,8 +51,7 @@ pub fn provide_ignores(files: &mut Files, context: &HostContext, carried: bool) 
     let in_use = LISTS.ordinary.iter().filter(|_| context.project.is_some());
     let ours: String = in_use.map(|folder| format!("\n**/{}/\n", folder.display())).collect();
     for path in named.chain([context.expand_from("~/.config/git/ignore", "/".as_ref())]) {
-        let text = carried.then(|| read_users(&path, context, super::MAX_SIZE)).flatten().unwrap_or_default()
-            + &ours;
+        let text = carried.then(|| read_users(&path, context)).flatten().unwrap_or_default() + &ours;
         // What a wider grant shows of the host's is not hidden for the sake of our lines alone.
         if carried || !files.view.check(&path).shared {
             files.provide(&path, Some(text).filter(|text| !text.is_empty()));

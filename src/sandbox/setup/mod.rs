@@ -17,6 +17,7 @@ use std::{
     },
 };
 
+use anyhow::{Result, ensure};
 use files::Files;
 
 use super::{
@@ -25,7 +26,7 @@ use super::{
 };
 use crate::{
     credentials::secrets,
-    os::{Traced, channel::Channel, paths::read_small},
+    os::{Traced, channel::Channel, exact::Pinned, paths::RealPath},
     policy::{Policy, Setup},
 };
 
@@ -53,8 +54,7 @@ pub fn provide_settings(view: &mut View, policy: &Policy, context: &HostContext,
         let store = store.map(|store| store.display().to_string());
         for name in REGISTRY_SETTINGS {
             let path = context.expand_from(name, "/".as_ref());
-            let mut text =
-                read_users(&path, context, MAX_SIZE).map(|text| secrets::without_secret_lines(&text));
+            let mut text = read_users(&path, context).map(|text| secrets::without_secret_lines(&text));
             // pnpm would make another store, in the project, since its own is on another mount.
             if let Some(store) = store.as_ref().filter(|_| name.ends_with("pnpm/rc")) {
                 text = Some(format!("store-dir={store}\n{}", text.unwrap_or_default()));
@@ -66,16 +66,24 @@ pub fn provide_settings(view: &mut View, policy: &Policy, context: &HostContext,
 }
 
 /// A file of the user's settings, from under `XDG_CONFIG_HOME` if that stands for `~/.config`.
-fn read_users(path: &Path, context: &HostContext, limit: u64) -> Option<String> {
+fn read_users(path: &Path, context: &HostContext) -> Option<String> {
+    try_read_users(path, context, MAX_SIZE).traced("reading a file of settings")?
+}
+
+/// The same, but `None` only if there is no such file.
+fn try_read_users(path: &Path, context: &HostContext, limit: u64) -> Result<Option<String>> {
     let usual = context.expand_from("~/.config", "/".as_ref());
     let moved = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     let path =
         moved.and_then(|folder| crate::os::paths::rebase(path, &usual, &folder)).unwrap_or(path.into());
     // In a repository of dotfiles, a run could swap the file for a link to any other.
-    let links = crate::os::paths::RealPath::follow(&path).links;
+    let RealPath { end, links } = RealPath::follow(&path);
     let is_diverted =
         links.iter().any(|link| link.parent().is_some_and(|folder| context.runs_could_write(folder)));
-    read_small(&path, limit).ok().filter(|_| !is_diverted)
+    ensure!(!is_diverted, "it leads through a link that a sandbox could have made");
+    let Some(file) = Pinned::find(&end)? else { return Ok(None) };
+    ensure!(file.metadata.is_file(), "it is not a regular file");
+    Ok(Some(String::from_utf8(file.read(limit)?)?))
 }
 
 /// Answers a run's connections to a socket of ours, for as long as this process lasts.

@@ -1,23 +1,27 @@
 //! Grants an agent's installation, and the user's skills and the like for it. What a run changes there stays its own.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use globset::Glob;
 
 use super::{HostContext, HostRules, View, rules::Grant, setup::Offers};
 use crate::{
-    credentials::secrets,
-    os::paths::{entries, read_small},
+    credentials::{secrets, settings::remove_secrets},
+    os::{Traced, paths::entries},
     policy::{Access, AgentProfile, Policy, Setup},
 };
 
 /// Of one carried folder. One that has more can't be vouched for, and is left out.
 const MAX_EXAMINED: usize = 20_000;
+/// How much of each file is read.
 const MAX_EXAMINED_SIZE: u64 = 256 << 10;
-/// Only a file with one of these endings, or a name that starts with `.env`, is read for secrets.
-const SETTINGS_ENDINGS: [&str; 8] = ["json", "toml", "yaml", "yml", "ini", "pem", "key", "sh"];
+const SETTINGS_ENDINGS: [&str; 7] = ["json", "toml", "yaml", "yml", "ini", "pem", "key"];
 
-pub fn add_grants(rules: &mut HostRules, policy: &Policy, context: &HostContext) {
+pub fn add_grants(rules: &mut HostRules, policy: &Policy, context: &HostContext, notes: &mut Vec<String>) {
     let Some(profile) = context.agent.as_ref().filter(|_| context.carries(policy, Setup::Agents)) else {
         return;
     };
@@ -27,17 +31,24 @@ pub fn add_grants(rules: &mut HostRules, policy: &Policy, context: &HostContext)
     let is_instructions =
         |path: &PathBuf| profile.instructions.iter().any(|file| context.expand(file) == *path);
     let carried = profile.carry.iter().flat_map(|pattern| matches(&context.expand(pattern)));
-    let mut secrets = Vec::new();
+    let (mut secrets, mut left_out) = (Vec::new(), Vec::new());
     for path in carried.filter(|path| !is_instructions(path)) {
         // A skill is often a link to a folder that several agents share.
         let linked = entries(&path).filter(|inner| inner.is_symlink() && inner.join("SKILL.md").exists());
         for path in linked.chain([path]) {
-            let found = path
-                .canonicalize()
-                .ok()
-                .and_then(|real| secrets_in(&real).filter(|found| !found.contains(&real)));
-            secrets.extend(found.filter(|_| offers.offer(&path, "agents").is_some()).into_iter().flatten());
+            let Ok(real) = path.canonicalize() else { continue };
+            match secrets_in(&real) {
+                None => notes.push(format!("{} is not carried in: it has too many files", path.display())),
+                Some(found) if found.contains(&real) => left_out.push(real),
+                Some(found) => {
+                    secrets.extend(offers.offer(&path, "agents").map(|_| found).unwrap_or_default())
+                }
+            }
         }
+    }
+    if let Some(first) = left_out.iter().chain(&secrets).next() {
+        let more = if left_out.len() + secrets.len() > 1 { ", with others like it" } else { "" };
+        notes.push(format!("{} seems to hold a key, and is withheld{more}", first.display()));
     }
     for secret in secrets {
         let deny = Grant { optional: true, ..Grant::new(Access::Deny, "a secret of yours".into()) };
@@ -95,12 +106,27 @@ fn holds_key(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
     let is_settings = SETTINGS_ENDINGS.contains(&ending);
-    let text = || read_small(path, MAX_EXAMINED_SIZE).unwrap_or_default();
     if name.starts_with(".env") {
-        !["example", "sample", "template"].contains(&ending)
-    } else if is_settings && ending != "sh" && secrets::is_secret_name(stem) {
+        return !["example", "sample", "template"].contains(&ending);
+    } else if (is_settings && secrets::is_secret_name(stem)) || name == ".netrc" {
+        return true;
+    }
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_EXAMINED_SIZE).read_to_end(&mut bytes))
+        .traced("reading a carried file");
+    let text = String::from_utf8_lossy(&bytes);
+    if secrets::has_named_key(&text) {
         true
+    } else if name == ".npmrc" {
+        secrets::has_secret(&text)
+    } else if ending == "json" && ["mcp", "settings", "extension"].iter().any(|part| stem.contains(part)) {
+        serde_json::from_str(&text)
+            .map_or_else(|_| secrets::has_secret(&text), |mut value| !remove_secrets(&mut value).is_empty())
+    } else if is_settings || ending == "sh" || path.ends_with(".git/config") {
+        secrets::has_literal_key(&text)
     } else {
-        (is_settings || path.ends_with(".git/config")) && secrets::has_literal_key(&text())
+        // Prose and code often show a URL with a made-up password.
+        secrets::has_token_or_private_key(&text)
     }
 }

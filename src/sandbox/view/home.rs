@@ -122,7 +122,7 @@ pub fn seal_mount_points(tree: &mut MountTree, home: &Path, private_home: &Path)
         };
         let inside = home.join(name);
         if inside.is_dir() && !tree.nodes.contains_key(&inside) && !tree.has_nodes_beneath(&inside) {
-            tree.add(inside, Entry::Sealed, Access::Read, "it leads to another run's project");
+            tree.add(inside, Entry::Sealed, Access::Read, "it is empty here, and another run has it mounted");
         }
     }
 }

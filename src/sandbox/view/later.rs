@@ -4,12 +4,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{View, plan};
+use super::{
+    View,
+    baseline::{HOME_SECRETS, SECRETS, existing},
+    plan,
+};
 use crate::{
     jailer::protocol::Entry,
     os::{fingerprint, paths::RealPath},
     policy::Access,
 };
+
+/// People type keys into shells.
+const HISTORIES: [&str; 3] = [".bash_history", ".zsh_history", ".local/share/fish/fish_history"];
 
 pub struct LaterGrant {
     /// Its real path, on the host.
@@ -26,12 +33,8 @@ impl View {
     /// covered is refused, since the run could get there first.
     pub fn later_grant(&self, mut new: View, path: &Path, access: Access) -> Result<LaterGrant> {
         let RealPath { end: source, links } = RealPath::follow(path);
-        let gives = |view: &View| {
-            let found = view.check(&source);
-            found.shared && found.access != Access::Deny && found.access.with(access) == found.access
-        };
         ensure!(source.exists(), "it does not exist");
-        ensure!(gives(&new), "{} decides", new.check(&source).why);
+        ensure!(new.gives(&source, access), "{} decides", new.check(&source).why);
         let is_free = |link: &PathBuf| {
             !self.tree.nodes.contains_key(link)
                 && self.tree.nearest(link).is_none_or(|(_, node)| node.host.is_none())
@@ -44,7 +47,7 @@ impl View {
             links,
             is_executable: self.executables.is_none(),
         };
-        if gives(self) {
+        if self.gives(&source, access) {
             return Ok(grant);
         }
         plan::mask_sockets(&mut new.tree);
@@ -74,21 +77,31 @@ impl View {
         Ok(grant)
     }
 
+    /// Whether the run has at least this access to a real path of the host.
+    pub fn gives(&self, path: &Path, access: Access) -> bool {
+        let found = self.check(path);
+        found.shared && found.access != Access::Deny && found.access.with(access) == found.access
+    }
+
     /// Whether a path inside would be made in one of our own folders that are read-only.
     pub fn is_sealed(&self, path: &Path) -> bool {
         self.tree.nearest(path).is_none_or(|(_, node)| node.entry == Entry::Sealed)
     }
 
-    /// Why a run may not even ask for a path: a rule denies it, or it is one of the user's keys.
-    pub fn bar_to_asking(&self, path: &Path) -> Option<String> {
+    /// Why a run may not even ask for a path: a rule denies it, or it is a place of keys, or above one. `settings` are
+    /// the files that a run gets only without their keys.
+    pub fn bar_to_asking(&self, path: &Path, settings: &[&str]) -> Option<String> {
         let home = RealPath::follow(&self.home).end;
-        let secrets = super::baseline::HOME_SECRETS.iter().map(|name| home.join(name));
-        let is_secret = secrets
-            .chain(super::baseline::SECRETS.iter().map(PathBuf::from))
-            .any(|secret| path.starts_with(secret));
+        let settings = settings.iter().map(|path| path.trim_start_matches("~/"));
+        let in_home = HOME_SECRETS.iter().chain(&HISTORIES).copied().chain(settings);
+        let mut secrets = in_home.map(|name| home.join(name)).chain(existing(SECRETS));
+        let is_secret = secrets.any(|secret| {
+            let secret = RealPath::follow(&secret).end;
+            path.starts_with(&secret) || secret.starts_with(path)
+        });
         let denial = self.rules.nearest(path).filter(|rule| rule.access == Access::Deny);
         denial
             .map(|rule| format!("it is denied by {}", rule.why))
-            .or(is_secret.then(|| "it holds keys".into()))
+            .or(is_secret.then(|| "keys are kept there".into()))
     }
 }

@@ -80,7 +80,7 @@ impl View {
         let (mut tree, mut notes) = (MountTree::default(), Vec::new());
         let mut rules = HostRules::resolve(policy, context, &mut notes)?;
         setup::add_grants(&mut rules, policy, context);
-        agent::add_grants(&mut rules, policy, context);
+        agent::add_grants(&mut rules, policy, context, &mut notes);
         baseline::add_private_folders(&mut tree);
         grants::add_all(&mut tree, &rules)?;
         let private = Private::of(policy, context);

@@ -51,6 +51,7 @@ struct Resolved<'a> {
     folder: &'a Path,
     /// The project's, or else the same.
     root: &'a Path,
+    context: &'a HostContext,
 }
 
 enum Skip {
@@ -93,6 +94,7 @@ impl HostRules {
                 .collect(),
             folder: &context.folder,
             root: context.project.as_ref().map_or(&context.folder, |project| &project.root),
+            context,
         };
         let mut rules = Self::default();
         for (rule, real_path) in &resolved.rules {
@@ -274,10 +276,11 @@ impl Resolved<'_> {
 
     /// Whether a rule's path leads through a link that a sandbox, or a cloned project, could have put there.
     fn is_diverted(&self, rule: &FileRule, real_path: &RealPath) -> bool {
-        real_path
-            .links
-            .iter()
-            .any(|link| self.in_writable(link) || (rule.is_relative() && link.starts_with(self.root)))
+        real_path.links.iter().any(|link| {
+            self.in_writable(link)
+                || (rule.is_relative() && link.starts_with(self.root))
+                || link.parent().is_some_and(|folder| self.context.runs_could_write(folder))
+        })
     }
 
     /// The access to `path`, leaving out grants that lead through a symlink that a sandbox could have made.

@@ -68,6 +68,12 @@ pub fn examine(home: &Home, folder: Result<Folder>) -> Vec<Check> {
             "`openshell policy preset convert [--sandbox NAME]` extends the preset, and keeps your own rules",
             copies,
         ),
+        check(
+            "agents",
+            Failed,
+            "correct that file of policies/agents",
+            crate::sandbox::agent::profiles(home).map(|all| counted(all.len(), "profile")),
+        ),
         check("settings", Failed, "correct config.yaml", Settings::load(home).map(|_| "valid".into())),
         check(
             "keys",

@@ -58,6 +58,7 @@ fn a_refused_connection_to_a_port_that_the_host_serves_is_logged_with_its_rule()
     output.says("Connection refused").says("openshell policy allow localhost:5432");
     assert_eq!(developer.denied("localhost", 5432)["hint"], "openshell policy allow localhost:5432");
     assert!(developer.decisions("deny").iter().all(|denial| denial["port"] == 5432));
+    assert_eq!(developer.inside("! curl -s localhost:5432; sleep 0.3; openshell why --json").ok(), "[]");
     assert!(server.accept().is_err());
 
     // The run's own server on that port is no denial.

@@ -52,3 +52,19 @@ fn remove_takes_no_guess_and_changes_nothing_when_it_fails() {
     developer.here("policy remove --command").arg("git push").ok();
     developer.here("policy check --command").arg("git push").ok();
 }
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn remove_takes_back_the_deny_or_the_mode_and_leaves_the_rest() {
+    let developer = crate::projects::Developer::new();
+    developer.write(developer.home.join("data/a"), "one");
+    for edit in
+        ["allow a.example.com", "deny a.example.com", "allow --path ~/data", "allow --path ~/data --mode rw"]
+    {
+        developer.here(&format!("policy {edit}")).ok();
+    }
+    developer.here("policy remove a.example.com a.example.com").ok();
+    developer.here("policy check a.example.com").ok();
+    developer.here("policy remove --path ~/data --mode rw").ok();
+    developer.inside("cat ~/data/a; ! touch ~/data/b").ok();
+}

@@ -63,10 +63,15 @@ fn a_request_for_a_path_shows_where_it_leads_and_never_reaches_keys() {
     let developer = Developer::new();
     developer.write(developer.home.join("papers/a"), "one");
     developer.write(developer.home.join(".ssh/key"), "a key");
+    developer.outside("mkdir ~/dotfiles; touch ~/dotfiles/netrc; ln -s dotfiles/netrc ~/.netrc").ok();
     let mut shell = developer.shell();
     for path in [
         "~/.ssh",
         "~/.netrc",
+        "~/.codex",
+        "~/.claude.json",
+        "\"$HOME/.ssh \"",
+        &format!("{}$HOME/.ssh/key", "/proc/self/root".repeat(21)),
         "$(ln -s ~/.ssh keys; echo keys/key)",
         developer.home_path("").to_str().unwrap(),
     ] {
@@ -88,4 +93,38 @@ fn a_request_for_a_path_shows_where_it_leads_and_never_reaches_keys() {
     assert_eq!(shell.ask("touch ~/papers/b"), "0");
     developer.inside("rm ~/papers/b").ok();
     assert_eq!(stale(&developer), serde_json::json!([]));
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_link_that_a_run_makes_leads_no_grant_elsewhere() {
+    let developer = Developer::new();
+    developer.write(developer.home.join("papers/a"), "one");
+    developer.write(developer.home.join("diary"), "private");
+    let mut shell = developer.shell();
+    assert!(shell.ask("openshell request --path notes").ends_with("is granted already 0"));
+    shell.send("openshell request --path ~/papers --mode rw");
+    developer.answer("allow");
+    assert!(shell.line().ends_with(" 0"));
+
+    // The link is made while the question waits, and the rule that is written outlasts the run.
+    shell.send("openshell request --path ~/papers/x");
+    lab::eventually("it asks", || developer.report("approvals list")[0].is_object());
+    developer.here("exec -- ln -s ../diary").arg(developer.home.join("papers/x")).ok();
+    developer.answer("allow --always");
+    assert_eq!([shell.line(), shell.ask("cat ~/diary")], ["1", "1"]);
+    developer.inside("cat ~/diary").fails().says("a link that a sandbox could have made");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
+fn a_grant_that_cant_become_writable_says_so() {
+    let developer = Developer::new();
+    // No folder above it is writable inside.
+    let folder = "/mnt";
+    developer.host.command("mount -t tmpfs -o mode=777 data /mnt").ok();
+    let _shell = developer.shell();
+    developer.here("policy allow --path").arg(folder).exits(0).says("now");
+    developer.here("policy allow --mode rw --path").arg(folder).exits(0).says("to the run read-only");
+    assert_eq!(stale(&developer), serde_json::json!(["filesystem"]));
 }

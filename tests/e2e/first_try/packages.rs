@@ -38,7 +38,14 @@ fn a_denied_npm_install_says_why_and_the_fix_opens_downloads_only() {
 
     developer.here("policy remove npm").ok();
     assert_eq!(developer.statuses(&[&lines[0]]), "403");
-    assert!(!developer.home_path("policies/includes/npm.yaml").exists());
+    let include = developer.home_path("policies/includes/npm.yaml");
+    assert!(!include.exists());
+
+    developer.here("policy add npm --yes").ok();
+    let edited = std::fs::read_to_string(&include).unwrap() + "# mine\n";
+    developer.write(&include, &edited);
+    developer.here("policy remove npm").ok();
+    assert_eq!(std::fs::read_to_string(&include).unwrap(), edited);
 }
 
 #[test]

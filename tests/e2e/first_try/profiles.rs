@@ -77,6 +77,9 @@ fn the_users_set_up_comes_along_without_its_keys_and_is_never_written_back() {
     write(".claude/settings.json", "\u{feff}{\"model\": \"one\", // mine\n\"apiKeyHelper\": \"S3CRET\",}");
     write(".claude/skills/pdf/SKILL.md", "Reads PDFs.");
     write(".claude/skills/pdf/.env", "KEY=S3CRET");
+    write(".claude/hooks/notify.py", "TOKEN = 'ghp_S3CRET0123456789abcdef'");
+    write(".claude/plugins/a/.mcp.json", r#"{"a": {"env": {"API_KEY": "S3CRET"}}}"#);
+    write(".claude/hooks/push.sh", "PUSHOVER_TOKEN=\"S3CRETzQ8x7Kp2mN4vB6cD9\"");
     write("shared/SKILL.md", "Is shared.");
     developer.outside("ln -s ~/shared ~/.claude/skills/shared").ok();
 
@@ -107,7 +110,11 @@ fn the_users_set_up_comes_along_without_its_keys_and_is_never_written_back() {
         serde_json::from_str::<serde_json::Value>(&second.stdout).unwrap(),
         json!({"own": 1, "model": "two"})
     );
-    assert!(!second.stderr.contains("withheld"), "{second}");
+    assert!(!second.stderr.contains("are withheld"), "{second}");
+
+    as_claude(&developer, "head -c 999999 /dev/zero | tr '\\0' '[' > ~/.claude/settings.json").ok();
+    write(".claude/settings.json", r#"{"model": "three"}"#);
+    as_claude(&developer, "cd ~/.claude; grep three settings.json; test -s settings.json.old").ok();
     write(".claude/settings.json", "{S3CRET");
     assert!(
         !as_claude(&developer, "true")
