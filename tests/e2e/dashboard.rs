@@ -52,6 +52,14 @@ fn held_commands_are_answered() {
 
 #[test]
 #[ignore = "needs root: cargo xtask test"]
+fn a_request_from_inside_shows_its_reason_and_is_answered() {
+    let lab = lab(&[]);
+    lab.policy("filesystem: {project: rw}");
+    browse(&lab, "reason");
+}
+
+#[test]
+#[ignore = "needs root: cargo xtask test"]
 fn the_panels_show_the_policy_processes_connections_and_rules() {
     browse(&lab(&["good.example.com", "idle.example.com"]), "panels");
 }
