@@ -12,7 +12,7 @@ import { code, reason, toast } from "./parts.js";
 const SCOPES = {
   once: "This once",
   run: "For this run",
-  project: "For this project (writes a rule)",
+  project: "Project (writes a rule)",
   always: "Always (writes a rule)",
 };
 const CARDS = 5;
