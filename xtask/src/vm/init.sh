@@ -11,7 +11,7 @@ for module in /modules/*; do insmod "$module"; done
 mount -t tmpfs -o mode=755 root /new
 cd /new
 mv /guest/* /guest/.usr .
-mkdir -p dev proc sys run tmp var/tmp home root usr .usr/host .usr/work
+mkdir -p dev proc sys run tmp var/tmp home mnt root usr .usr/host .usr/work
 chmod 1777 tmp var/tmp
 for folder in bin sbin lib lib64; do ln -s usr/$folder $folder; done
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 usr .usr/host
