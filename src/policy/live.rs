@@ -56,11 +56,16 @@ impl Policy {
         }
     }
 
+    /// Of a rule that holds for one run, and is in no file.
+    pub fn source_of_answers() -> Source {
+        Source { file: "an answer to `openshell request`".into(), line: 0 }
+    }
+
     /// With hosts that a person has allowed for one run. A deny that has been written since still wins.
     pub fn with_grants(&self, grants: &[Target]) -> Self {
         let mut policy = self.clone();
         for target in grants.iter().filter(|target| self.denying_rule(target).is_none()) {
-            let source = Source { file: "an answer to `openshell request`".into(), line: 0 };
+            let source = Self::source_of_answers();
             let rule =
                 Rule::new(Action::Allow, target.host.clone().into(), PortSet::single(target.port), source);
             policy.network.rules.push(Arc::new(Rule { approved: true, ..rule }));

@@ -127,7 +127,7 @@ fn request_file(run: &RunSocket, asker: &Channel, path: &Path, mode: Access, rea
     if run.view.gives(&real, mode) {
         return Ok(format!("{} is granted already", real.display()));
     }
-    let profiles = super::agent::profiles(run.grants.other_home.as_ref().unwrap_or(&run.grants.home))?;
+    let profiles = super::agent::profiles(run.grants.own_home())?;
     let settings: Vec<_> =
         profiles.iter().flat_map(|profile| &profile.settings).map(|file| &*file.path).collect();
     if let Some(why) = run.view.bar_to_asking(&real, &settings) {

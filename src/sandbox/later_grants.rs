@@ -19,7 +19,6 @@ use crate::{
     os::privilege::Account,
     policy::{Access, AgentProfile, FileRule, Folder, Layer, Policy},
     project::trust::ProjectFile,
-    yaml::Source,
 };
 
 /// What it takes to plan the run's file tree again.
@@ -37,6 +36,11 @@ pub struct LaterGrants {
 }
 
 impl LaterGrants {
+    /// The user's own, even where `run --policy` has a throwaway one.
+    pub fn own_home(&self) -> &Home {
+        self.other_home.as_ref().unwrap_or(&self.home)
+    }
+
     /// `file` is as a policy writes it. It is granted on the terms of the policy as that is now. `shown` is the real
     /// path that a question named, if one did. Returns a remark for the user.
     pub fn add(
@@ -59,7 +63,7 @@ impl LaterGrants {
             let is_covered = mounted.iter().any(|(path, _)| grant.source.starts_with(path));
             ensure!(*place == grant.source || !is_covered, "it has been given to the run read-only");
             if mode.writes() {
-                self.other_home.as_ref().unwrap_or(&self.home).record_writable(&grant.source)?;
+                self.own_home().record_writable(&grant.source)?;
             }
             let mount =
                 mount_source::open(&grant.source, mode.writes(), grant.is_executable || !mode.writes())?;
@@ -98,7 +102,7 @@ impl LaterGrants {
         let mut policy = Policy::clone(&policy);
         let rules = &mut policy.filesystem.rules;
         let is_written = rules.iter().any(|rule| rule.path == file && rule.access == mode);
-        let source = Source { file: "an answer to `openshell request`".into(), line: 0 };
+        let source = Policy::source_of_answers();
         rules.extend((!is_written).then(|| FileRule::new(file, mode, Layer::User, source)));
         let base = context.project.as_ref().map_or("/".as_ref(), |project| project.root.as_path());
         let new = View::new(&policy, &context, &self.binds, &self.run)?;

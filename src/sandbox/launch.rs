@@ -243,8 +243,7 @@ impl Listener for AtTheTerminal {
     }
 
     fn question(&self, notice: &QuestionNotice) {
-        let grants = &self.run.grants;
-        self.notices.question(notice, grants.other_home.as_ref().unwrap_or(&grants.home));
+        self.notices.question(notice, self.run.grants.own_home());
     }
 }
 
